@@ -1,0 +1,10 @@
+"""Directrix: one tensor compiler for machine-learning models, on CPUs and NVIDIA GPUs."""
+
+from .ir.errors import Error
+from .loading import load
+from .runtime.context import Context
+from .runtime.devices import devices
+from .runtime.model import Model
+from .runtime.signature import Port
+
+__all__ = ["Context", "Error", "Model", "Port", "devices", "load"]

@@ -1,0 +1,1 @@
+"""Back ends emit and launch kernels. They know primitives, never operators."""

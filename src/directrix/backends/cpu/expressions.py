@@ -1,0 +1,308 @@
+"""Emits scalar expressions as LLVM IR.
+
+A loop is vectorised by substituting `block * lanes + lane` for its axis, with `lane` bound to the vector 0, 1, 2...
+Whatever depends on `lane` then comes out as a vector, and the index algebra shows which accesses are contiguous. A
+vector may be several registers wide, which unrolls the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from ...ir.dtypes import DType
+from ...ir.errors import CompilerFault
+from ...ir.expr import free, substitute_all
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, nonnegative, slope
+from ...ir.kernel import Buffer, Read, Store
+from ...ir.loops import Fold, Reduce
+from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, conjuncts
+from ..evaluator import Evaluator
+from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
+from .tiles import CpuMachine
+from .vectorize import lanes_for, own_vector_axis
+
+ZEROS = Value("@zeros", "ptr")  # Where a read goes when its guard is false.
+ZEROS_BYTES = 1 << 14
+_RUN = 256  # Additions into one accumulator, before it is emptied into the next level.
+
+# Operation: its instruction for floats, signed integers and unsigned ones.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": (None, "srem", "urem"),
+    "and": (None, "and", "and"),
+    "or": (None, "or", "or"),
+    "xor": (None, "xor", "xor"),
+    "shl": (None, "shl", "shl"),
+    "shr": (None, "ashr", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {
+    "min": (None, "smin", "umin"),
+    "max": (None, "smax", "umax"),
+    "abs": ("fabs",),
+    "fma": ("fma",),
+    "sqrt": ("sqrt",),
+    "floor": ("floor",),
+    "ceil": ("ceil",),
+    "round": ("roundeven",),
+}
+
+Exprs = tuple[Any, ...]
+# Emits one round over the given expressions, and returns the next carried values.
+Body = Callable[[Exprs, list[Value]], Sequence[Value]]
+
+
+class Emitter(Evaluator[Value]):
+    def __init__(self, code: Function, machine: CpuMachine) -> None:
+        super().__init__()
+        self.code, self.machine = code, machine
+        self.buffers: dict[Buffer, Value] = {}
+        self._lane: Axis | None = None
+        self._mask: Value | None = None
+
+    def integer(self, number: int) -> Value:
+        return literal(number)
+
+    def add(self, a: Value, b: Value) -> Value:
+        return self.code.binary("add", a, b)
+
+    def multiply(self, a: Value, b: Value) -> Value:
+        return self.code.binary("mul", a, b)
+
+    def emit(self, expr: Any) -> Any:
+        match expr:
+            case Const(dtype, value):
+                return literal(expr.array.view("u2") if dtype.is_half else value, register_type(dtype))
+            case Apply():
+                return self._apply(expr)
+            case Binary():
+                return self._index(expr)
+            case FromIndex(value) | Lookup(value):
+                return self(value)
+            case NonNegative(index):
+                return self.code.binary("icmp sge", self(index), 0)
+            case Read(buffer, offset, when):
+                return self._read(buffer, offset, when)
+            case Reduce():
+                return self._reduce(expr)
+            case Fold():
+                return self._fold(expr)
+        raise CompilerFault(f"cannot emit {type(expr).__name__}")
+
+    def _apply(self, expr: Apply) -> Value:
+        code, operation, source = self.code, expr.operation, expr.operands[0].dtype
+        operands = [self(operand) for operand in expr.operands]
+        column: Any = {"f": 0, "i": 1}.get(source.kind, 2)
+        match operation:
+            case "select":
+                return code.select(*operands)
+            case "bitcast":
+                return code.convert("bitcast", operands[0], register_type(expr.dtype))
+            case "cast":
+                return self._cast(operands[0], source, expr.dtype)
+            case "neg" if source.is_float:
+                return code.make(f"fneg {operands[0]}", operands[0].element, operands[0].lanes)
+            case "neg":
+                return code.binary("sub", literal(0, operands[0].element), operands[0])
+            case _ if operation in _INTRINSICS:
+                return code.intrinsic(str(_INTRINSICS[operation][column]), *operands)
+        return code.binary(str(_INSTRUCTIONS[operation][column]), *operands)
+
+    def _cast(self, value: Value, source: DType, target: DType) -> Value:
+        convert, element = self.code.convert, register_type(target)
+        if source is DType.FLOAT16:
+            return convert("fpext", convert("bitcast", value, "half"), element)
+        if target is DType.FLOAT16:
+            return convert("bitcast", convert("fptrunc", value, "half"), element)
+        if source.is_float and target.is_float:
+            return convert("fpext" if target.bits > source.bits else "fptrunc", value, element)
+        if source.is_float:
+            return convert("fptosi" if target.kind == "i" else "fptoui", value, element)
+        if target.is_float:
+            return convert("sitofp" if source.kind == "i" else "uitofp", value, element)
+        return convert(
+            "trunc" if target.bits < source.bits else "sext" if source.kind == "i" else "zext", value, element
+        )
+
+    def _index(self, expr: Binary) -> Value:
+        code, a, b = self.code, self(expr.left), self(expr.right)
+        if isinstance(expr, Least | Greatest):
+            return code.intrinsic("smin" if isinstance(expr, Least) else "smax", a, b)
+        if not isinstance(expr, Quotient):
+            return code.binary("sub", a, code.binary("mul", self(Quotient(expr.left, expr.right)), b))
+        if not isinstance(expr.right, int):
+            b = code.intrinsic("smax", b, literal(1))
+        if not nonnegative(expr.left):
+            # Flipping the bits of a negative dividend, and of its quotient, rounds down.
+            sign = code.binary("ashr", a, 63)
+            return code.binary("xor", code.binary("udiv", code.binary("xor", a, sign), b), sign)
+        if a.lanes > 1 and isinstance(expr.right, int) and expr.bounds[1] * expr.right < 1 << 31:
+            narrow = code.binary("udiv", code.convert("trunc", a, "i32"), expr.right)
+            return code.convert("zext", narrow, "i64")
+        return code.binary("udiv", a, b)
+
+    def is_vector(self, *exprs: Any) -> bool:
+        return self.lanes(*exprs) > 1
+
+    def _all(self, conditions: Sequence[Value | None]) -> Value | None:
+        result = None
+        for condition in filter(None, conditions):
+            result = self.code.binary("and", result, condition) if result else condition
+        return result
+
+    def _locate(
+        self, buffer: Buffer, offset: Size, when: Scalar, lanes: int
+    ) -> tuple[Value, Value | None, Value | None]:
+        """The address of an access, the condition that all its lanes share, and the mask of its lanes."""
+        shared = self._all([self(part) for part in conjuncts(when) if not self.is_vector(part)])
+        element, lane = memory_type(buffer.dtype), self._lane
+        if lanes == 1:
+            return self.code.address(self.buffers[buffer], element, self(offset)), shared, None
+        mask = self._all([self._mask, *(self(part) for part in conjuncts(when) if self.is_vector(part))])
+        is_contiguous = lane is not None and slope(offset, lane) == 1 and not self.is_vector(offset - lane)
+        position = self(offset - lane) if lane is not None and is_contiguous else self.code.splat(self(offset), lanes)
+        return self.code.address(self.buffers[buffer], element, position), shared, mask
+
+    def lanes(self, *exprs: Any) -> int:
+        return max((self.known[variable].lanes for variable in free(*exprs)), default=1)
+
+    def _read(self, buffer: Buffer, offset: Size, when: Scalar) -> Value:
+        lanes = self.lanes(offset, when)
+        address, shared, mask = self._locate(buffer, offset, when, lanes)
+        if address.lanes > 1:
+            mask = self._all([mask, shared])
+        elif shared:
+            address = self.code.select(shared, address, ZEROS)
+        value = self.code.load(address, memory_type(buffer.dtype), lanes, mask)
+        return self.code.binary("icmp ne", value, 0) if buffer.dtype is DType.BOOL else value
+
+    def store(self, store: Store, offset: Size, value: Scalar, when: Scalar) -> None:
+        """Emits `store`, with the given forms of its expressions."""
+        old = {} if store.previous is None else {store.previous: self._read(store.buffer, offset, when)}
+        with self.scope(old):
+            lanes = self.lanes(offset, value, when)
+            stored = self.code.convert("zext", self(value), memory_type(value.dtype))
+        address, shared, mask = self._locate(store.buffer, offset, when, lanes)
+        if shared is None:
+            return self.code.store(self.code.splat(stored, lanes), address, mask)
+        with self.code.when(shared):
+            self.code.store(self.code.splat(stored, lanes), address, mask)
+
+    @contextmanager
+    def when(self, condition: Scalar) -> Iterator[None]:
+        with nullcontext() if condition is TRUE else self.code.when(self(condition)), self.scope({}):
+            yield
+
+    @contextmanager
+    def in_lanes(self, lane: Axis, count: Size | None = None) -> Iterator[None]:
+        """Binds `lane` to the lanes of a vector, of which the first `count` are in use."""
+        lanes: Any = lane.extent
+        outer = self._lane, self._mask
+        self._lane, self._mask = lane, None
+        if count is not None:
+            in_use = self.code.convert("trunc", self.code.intrinsic("smin", self(count), literal(lanes)), "i32")
+            self._mask = self.code.binary("icmp slt", lane_numbers(range(lanes), "i32"), in_use)
+        with self.scope({lane: lane_numbers(range(lanes))}):
+            yield
+        self._lane, self._mask = outer
+
+    def loop(
+        self, axis: Axis, exprs: Exprs, body: Body, carried: Sequence[Value] = (), span: tuple[Size, Size] | None = None
+    ) -> list[Value]:
+        self.hoist(exprs)
+        start, stop = span or (0, axis.extent)
+        with self.code.loop(self(start), self(stop), carried) as loop, self.scope({axis: loop.index}):
+            loop.following = body(exprs, loop.values)
+        return loop.values
+
+    def vector_loop(
+        self,
+        axis: Axis,
+        lanes: int,
+        exprs: Exprs,
+        body: Body,
+        carried: Sequence[Value] = (),
+        span: tuple[Size, Size] | None = None,
+    ) -> list[Value]:
+        """Like `loop`, `lanes` points at a time. `span` counts vectors. A partial one comes last, under a mask."""
+        if lanes == 1:
+            return self.loop(axis, exprs, body, carried, span)
+        block, lane = Axis(ceil_div(axis.extent, lanes)), Axis(lanes)
+        start, stop = span or (0, block.extent)
+        whole, exprs = axis.extent // lanes, substitute_all(exprs, {axis: block * lanes + lane})
+        parts: list[tuple[Size, Size, Size | None]] = []
+        if whole != 0:
+            parts.append((start, Least(stop, whole) if span else whole, None))
+        if whole != block.extent:
+            parts.append((Greatest(start, whole) if span else whole, stop, axis.extent - whole * lanes))
+        for first, last, count in parts:
+
+            def masked(exprs: Exprs, values: list[Value], count: Size | None = count) -> Sequence[Value]:
+                with self.in_lanes(lane, count):
+                    following = body(exprs, values)
+                    mask = self._mask
+                return [self.code.select(mask, a, b) if mask else a for a, b in zip(following, values, strict=True)]
+
+            carried = self.loop(block, exprs, masked, carried, (first, last))
+        return list(carried)
+
+    def _reduce(self, loop: Reduce) -> list[Value]:
+        combiner, outer_lanes = loop.combiner, self.lanes(loop)
+        own_axis = own_vector_axis(loop) if outer_lanes == 1 else None
+        own_lanes = 1 if own_axis is None else lanes_for(own_axis, loop.values, self.machine)
+        identity = [self.code.splat(self(value), outer_lanes * own_lanes) for value in combiner.identity]
+        order = sorted(loop.axes, key=lambda axis: axis is own_axis)
+        is_rounded = any(isinstance(r, Apply) and r.operation == "add" and r.dtype.is_float for r in combiner.results)
+
+        def accumulate(depth: int, exprs: Exprs) -> list[Value]:
+            """Each loop sums from zero, so that rounding errors do not pile up in one accumulator."""
+            if depth == len(order):
+                return [self(expr) for expr in exprs]
+            axis = order[depth]
+            lanes = own_lanes if axis is own_axis else 1
+
+            def step(exprs: Exprs, state: list[Value]) -> list[Value]:
+                return self.combine(combiner, state, accumulate(depth + 1, exprs))
+
+            count = ceil_div(axis.extent, lanes)
+            if not is_rounded or nonnegative(2 * _RUN - count):
+                return self.vector_loop(axis, lanes, exprs, step, identity)
+            run = Axis(ceil_div(count, _RUN))
+            span = (run * _RUN, Least(run * _RUN + _RUN, count))
+
+            def add_run(exprs: Exprs, state: list[Value]) -> list[Value]:
+                return self.combine(combiner, state, self.vector_loop(axis, lanes, exprs, step, identity, span))
+
+            return self.loop(run, exprs, add_run, identity)
+
+        state = accumulate(0, loop.values)
+        while (own_lanes := own_lanes // 2) > 0:
+            low, high = (
+                [self.code.shuffle(value, range(first, first + own_lanes)) for value in state]
+                for first in (0, own_lanes)
+            )
+            state = self.combine(combiner, low, high)
+        return state
+
+    def _fold(self, fold: Fold) -> list[Value]:
+        code, lanes = self.code, self.lanes(fold)
+        initial = [code.splat(self(value), lanes) for value in fold.initial]
+        self.hoist((*fold.following, fold.proceed))
+        with code.loop(literal(0), self(fold.axis.extent), initial) as loop:
+            with self.scope({fold.axis: loop.index, **dict(zip(fold.state, loop.values, strict=True))}):
+                loop.following = [self(value) for value in fold.following]
+                if fold.proceed is not TRUE:
+                    active: Any = self._all([self(fold.proceed), self._mask if lanes > 1 else None])
+                    loop.following = [
+                        code.select(active, *pair) for pair in zip(loop.following, loop.values, strict=True)
+                    ]
+                    loop.proceed = code.any_lane(active)
+        return loop.values

@@ -1,0 +1,74 @@
+"""Kernels other than products: maps, reductions, scans and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...ir.expr import substitute_all
+from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points
+from ...ir.kernel import Kernel
+from ...passes.nest import flatten_axes
+from .assembler import Value
+from .expressions import Emitter, Exprs
+from .tiles import CpuMachine
+from .vectorize import kernel_vector_axis, lanes_for, work
+
+
+class NestKernel:
+    """An item of work is one point of the grid, or one vector of them."""
+
+    def __init__(self, kernel: Kernel, machine: CpuMachine, threads: Size) -> None:
+        self.kernel = kernel
+        self.vector_axis = kernel_vector_axis(kernel, machine)
+        values = [store.value for store in kernel.stores]
+        self.lanes = 1 if self.vector_axis is None else lanes_for(self.vector_axis, values, machine)
+        *outer, self.last = sorted(kernel.grid, key=self._is_vector) or [Axis(1)]
+        self.inner = sorted(kernel.inner, key=self._is_vector)
+        self.row, self.positions = flatten_axes(outer)
+        self.length = ceil_div(self.last.extent, self._lanes_of(self.last))
+        self.items = self.row.extent * self.length
+        self.instructions = points(kernel.grid) * work(kernel) // min(self.lanes, 8)
+
+    def _is_vector(self, axis: Axis) -> bool:
+        return axis is self.vector_axis
+
+    def _lanes_of(self, axis: Axis) -> int:
+        return self.lanes if self._is_vector(axis) else 1
+
+    def emit(self, emitter: Emitter, first: Size, last: Size) -> None:
+        kernel, row, length = self.kernel, self.row, self.length
+        count = len(kernel.expressions())
+
+        def point(exprs: Exprs, state: list[Value]) -> Sequence[Value]:
+            following: list[Value] = []
+            for scan in exprs[count:]:
+                own = state[len(following) :][: len(scan.values)]
+                emitter.known[scan] = emitter.combine(scan.combiner, own, [emitter(value) for value in scan.values])
+                following += emitter.known[scan]
+            for at, store in enumerate(kernel.stores):
+                emitter.store(store, *exprs[3 * at : 3 * at + 3])
+            return following
+
+        def inner_loops(exprs: Exprs, depth: int = 0) -> Sequence[Value]:
+            if depth == len(self.inner):
+                return point(exprs, [])
+            axis = self.inner[depth]
+            if kernel.scans:
+                start = [
+                    emitter.code.splat(emitter(value), emitter.lanes(*scan.free - {axis}))
+                    for scan in exprs[count:]
+                    for value in scan.combiner.identity
+                ]
+                emitter.loop(axis, exprs, point, start)
+            else:
+                emitter.vector_loop(axis, self._lanes_of(axis), exprs, lambda exprs, _: inner_loops(exprs, depth + 1))
+            return []
+
+        def along_row(exprs: Exprs, _: Any) -> Sequence[Value]:
+            span = (Greatest(first - row * length, 0), Least(last - row * length, length))
+            lanes = self._lanes_of(self.last)
+            return emitter.vector_loop(self.last, lanes, exprs, lambda exprs, _: inner_loops(exprs), span=span)
+
+        exprs = substitute_all((*kernel.expressions(), *kernel.scans), self.positions)
+        emitter.loop(row, exprs, along_row, span=(first // length, ceil_div(last, length)))

@@ -1,0 +1,201 @@
+"""Matrix products and convolutions.
+
+A tile of the output stays in registers while a block of the contraction runs. The right operand is packed in panels
+as wide as the tile, and streams from the L2 cache while the next block is prefetched behind it. The left operand is
+read where it lies, one pointer for each row and tap; a tap that falls in the padding points at zeros instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...ir.expr import substitute, substitute_all
+from ...ir.index import Axis, Least, Size, ceil_div, greatest, least, points, slope, typical, unflatten
+from ...ir.kernel import Kernel
+from ...ir.scalar import TRUE, reaches
+from .assembler import Value, literal, memory_type
+from .expressions import ZEROS, Emitter, Exprs
+from .tiles import CpuMachine
+
+_BLOCK_DEPTH = 512
+_MOST_TILES = 32  # In one item. Their partial sums live on the stack.
+_RESIDENT_BYTES = 1 << 17  # A right operand this small stays in the cache.
+_ITEMS_PER_THREAD = 8
+_SHORT_TILE = 2  # Rows, for what is left over when their number is symbolic.
+
+
+class ProductKernel:
+    """An item of work is one panel of columns, for a run of tiles."""
+
+    def __init__(self, kernel: Kernel, machine: CpuMachine, threads: Size) -> None:
+        assert kernel.product is not None
+        self.kernel, self.product = kernel, kernel.product
+        self.batch, self.row, self.column = kernel.grid
+        self.tap, self.depth = self.product.axes
+        dtype = self.product.dtype
+        self.element, self.lanes = memory_type(dtype), machine.lanes(dtype)
+        self.width = machine.panel_width(dtype, self.column.extent)
+        self.vectors = self.width // self.lanes
+        self.height = machine.tile_height(self.vectors, self.row.extent)
+        self.panel = Axis(ceil_div(self.column.extent, self.width))
+
+        # A step is one tap or, of a long one, one piece. A block is as many steps as fill _BLOCK_DEPTH.
+        depth = self.depth.extent
+        self.pieces = ceil_div(depth, _BLOCK_DEPTH)
+        self.piece_depth = ceil_div(depth, self.pieces) if isinstance(depth, int) else _BLOCK_DEPTH
+        self.steps = self.tap.extent * self.pieces
+        self.block_steps = _BLOCK_DEPTH // self.piece_depth
+        if isinstance(self.steps, int):
+            self.block_steps = ceil_div(self.steps, ceil_div(self.steps, self.block_steps))
+        self.block = Axis(greatest(ceil_div(self.steps, self.block_steps), 1))
+
+        self.is_resident = typical(points((self.column, self.tap, self.depth))) * dtype.bytes <= _RESIDENT_BYTES
+        self.tiles = ceil_div(self.row.extent, self.height)
+        panels = self.batch.extent * self.panel.extent
+        for_balance = least(ceil_div(_ITEMS_PER_THREAD * (threads - 1), panels), self.tiles)
+        self.run = Axis(greatest(ceil_div(self.tiles, 4 if self.is_resident else _MOST_TILES), for_balance))
+        self.items = panels * self.run.extent
+        self.instructions = points((*kernel.grid, self.tap, self.depth)) // self.lanes + points(kernel.grid) // 4
+
+    def emit(self, emitter: Emitter, first: Size, last: Size) -> None:
+        self.emitter, code = emitter, emitter.code
+        self.tile_bytes = self.height * self.width * self.product.dtype.bytes
+        self.sums = code.stack_memory(self.tile_bytes * (1 if self.block.extent == 1 else _MOST_TILES))
+        # Threads split the larger operand between them, and share the smaller.
+        is_tall = typical(self.row.extent) > typical(self.column.extent)
+        order = (self.batch, self.run, self.panel) if is_tall else (self.batch, self.panel, self.run)
+        item = Axis(self.items)
+
+        def one_item(exprs: Exprs, _: Any) -> Sequence[Value]:
+            position = unflatten(item, [axis.extent for axis in order])
+            emitter.bind({axis: emitter(at) for axis, at in zip(order, position, strict=True)})
+            return emitter.loop(self.block, exprs, lambda exprs, _: self._tiles(exprs))
+
+        emitter.loop(item, self.kernel.expressions(), one_item, span=(first, last))
+
+    def _tiles(self, exprs: Exprs) -> Sequence[Value]:
+        emitter, rows, height = self.emitter, self.row.extent, self.height
+        start, stop = ((self.run + edge) * self.tiles // self.run.extent for edge in (0, 1))
+        tile = Axis(self.tiles)
+
+        def one_tile(exprs: Exprs, _: Any) -> Sequence[Value]:
+            top, number = tile * height, tile - start
+            place: Size = 0 if self.block.extent == 1 else number * self.tile_bytes
+            sums = emitter.code.address(self.sums, "i8", emitter(place))
+            is_whole = reaches(rows, top + height)
+            with emitter.when(is_whole):
+                self._multiply([top + at for at in range(height)], sums, number)
+            if is_whole is not TRUE:
+                with emitter.when(~is_whole):
+                    self._remainder(top, sums, number)
+            with emitter.when(reaches(self.block, self.block.extent - 1)):
+                self._finish(top, least(rows - top, height), sums)
+            return []
+
+        return emitter.loop(tile, exprs, one_tile, span=(start, stop))
+
+    def _remainder(self, top: Size, sums: Value, number: Size) -> None:
+        emitter, rows = self.emitter, self.row.extent
+        if isinstance(rows, int):
+            return self._multiply(range(rows - rows % self.height, rows), sums, number)
+        pair = Axis(self.height)
+
+        def short_tile(*_: Any) -> Sequence[Value]:
+            first = pair * _SHORT_TILE
+            place = emitter.code.address(sums, self.element, emitter(first * self.width))
+            self._multiply([Least(top + first + at, rows - 1) for at in range(_SHORT_TILE)], place, number + pair)
+            return []
+
+        emitter.loop(pair, (), short_tile, span=(0, ceil_div(rows - top, _SHORT_TILE)))
+
+    def _multiply(self, rows: Sequence[Size], sums: Value, number: Size) -> None:
+        """Adds the current block's share of `rows` to `sums`. `number` counts the tiles that used this block."""
+        emitter, code, element = self.emitter, self.emitter.code, self.element
+        left: Any = self.product.left
+        right: Any = self.product.right
+        step, k = Axis(self.steps), Axis(self.piece_depth)
+        start = step % self.pieces * self.piece_depth
+        at_step = {self.tap: step // self.pieces, self.depth: start, self.column: self.panel * self.width}
+        sources = [substitute_all((left.offset, left.when), {**at_step, self.row: row}) for row in rows]
+        stride, panel_offset = slope(left.offset, self.depth), substitute(right.offset, at_step)
+        first_step = self.block * self.block_steps
+        length = least(self.depth.extent - start, self.piece_depth)
+
+        def one_step(_: Exprs, totals: list[Value]) -> Sequence[Value]:
+            pointers = []
+            for offset, when in sources:
+                pointer = code.address(emitter.buffers[left.buffer], element, emitter(offset))
+                pointers.append(pointer if when is TRUE else code.select(emitter(when), pointer, ZEROS))
+            panel = code.address(emitter.buffers[right.buffer], element, emitter(panel_offset))
+
+            def one_element(_: Exprs, totals: list[Value]) -> Sequence[Value]:
+                self._prefetch(substitute(panel_offset, {step: first_step}), step - first_step, k, number)
+                offsets = (emitter(k * self.width + vector * self.lanes) for vector in range(self.vectors))
+                columns = [code.load(code.address(panel, element, at), element, self.lanes) for at in offsets]
+                following: list[Value] = []
+                for pointer in pointers:
+                    factor = code.splat(
+                        code.load(code.address(pointer, element, emitter(k * stride)), element), self.lanes
+                    )
+                    for column in columns:
+                        following.append(self._multiply_add(factor, column, totals[len(following)]))
+                return following
+
+            hoisted = (k + substitute(panel_offset, {step: first_step}),)
+            return emitter.loop(k, hoisted, one_element, totals, span=(0, length))
+
+        zeros = [Value("zeroinitializer", element, self.lanes)] * (len(rows) * self.vectors)
+        span = (first_step, least(first_step + self.block_steps, self.steps)) if self.block.extent != 1 else None
+        totals = emitter.loop(step, tuple(part for source in sources for part in source), one_step, zeros, span)
+        earlier = code.select(emitter(reaches(self.block, 1)), sums, ZEROS)
+        for at, total in enumerate(totals):
+            if self.block.extent != 1:
+                before = code.load(code.address(earlier, element, at * self.lanes), element, self.lanes)
+                total = code.binary("fadd" if self.product.dtype.is_float else "add", total, before)
+            code.store(total, code.address(sums, element, at * self.lanes))
+
+    def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        code = self.emitter.code
+        if self.product.dtype.is_float:
+            return code.intrinsic("fma", a, b, total)
+        return code.binary("add", total, code.binary("mul", a, b))
+
+    def _prefetch(self, block_offset: Size, step: Size, k: Size, number: Size) -> None:
+        """Each of the first tiles that use a block fetches a share of the next one."""
+        if self.is_resident:
+            return
+        emitter, right = self.emitter, self.product.right
+        shares = max(count for count in (1, 2, 4) if count <= self.tiles) if isinstance(self.tiles, int) else 2
+        share, depth = self.width // shares, self.block_steps * self.piece_depth
+        offset = block_offset + depth * self.width + (number % shares * depth + step * self.piece_depth + k) * share
+        for line in range(0, share, 64 // right.dtype.bytes):
+            base = emitter.buffers[right.buffer]  # type: ignore[attr-defined]
+            address = emitter.code.address(base, self.element, emitter(offset + line))
+            emitter.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
+
+    def _finish(self, top: Size, count: Size, sums: Value) -> None:
+        """Runs the epilogue on `count` rows of complete sums."""
+        emitter, code, kernel = self.emitter, self.emitter.code, self.kernel
+        line, lane, columns = Axis(self.height), Axis(self.lanes), self.column.extent
+        vectors = []
+        for vector in range(self.vectors):
+            start = self.panel * self.width + vector * self.lanes
+            position = {self.row: top + line, self.column: start + lane}
+            *exprs, product = substitute_all((*kernel.expressions(), self.product), position)
+            vectors.append((start, exprs, product))
+
+        def one_row(*_: Any) -> Sequence[Value]:
+            for vector, (start, exprs, product) in enumerate(vectors):
+                is_whole = columns % self.lanes == 0 or reaches(columns, start + self.lanes) is TRUE
+                with (
+                    emitter.when(reaches(columns - 1, start)),
+                    emitter.in_lanes(lane, None if is_whole else columns - start),
+                ):
+                    place = code.address(sums, self.element, emitter(line * self.width + vector * self.lanes))
+                    emitter.known[product] = [code.load(place, self.element, self.lanes)]
+                    for at, store in enumerate(kernel.stores):
+                        emitter.store(store, *exprs[3 * at : 3 * at + 3])
+            return []
+
+        emitter.loop(line, (), one_row, span=(0, count))

@@ -1,0 +1,40 @@
+"""The shape of the register tile in a matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...ir.dtypes import DType
+from ...ir.index import Size
+from ...ir.loops import Contract
+from .target import InstructionSet
+
+_TALLEST = 8  # Each row needs a general register for its address.
+# The time per multiplication of a tile that is this many vectors wide. Narrow tiles load more for each.
+_RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
+
+
+@dataclass(frozen=True)
+class CpuMachine:
+    traits: InstructionSet
+
+    def lanes(self, dtype: DType) -> int:
+        return self.traits.vector_bytes // dtype.bytes
+
+    def has_product(self, contraction: Contract) -> bool:
+        return True
+
+    def panel_width(self, dtype: DType, columns: Size) -> int:
+        lanes = self.lanes(dtype)
+        if not isinstance(columns, int):
+            return 2 * lanes
+        widest = 4 if self.traits.registers > 16 else 2
+        costs = {
+            count: -(-columns // (count * lanes)) * count * _RELATIVE_COST[count] for count in range(1, widest + 1)
+        }
+        return lanes * min(costs, key=costs.__getitem__)
+
+    def tile_height(self, vectors: int, rows: Size) -> int:
+        """As many rows as fit beside one row of the right operand and one broadcast element of the left."""
+        height = min((self.traits.registers - vectors - 1) // vectors, _TALLEST)
+        return min(height, rows) if isinstance(rows, int) else height

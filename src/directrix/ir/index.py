@@ -1,0 +1,419 @@
+"""Integer algebra for sizes and positions.
+
+A `Size` is a Python int or an `Index`: a polynomial, in normal form, over atoms such as symbols, loop axes and
+quotients. Division rounds down and assumes a positive divisor. Simplification knows the range of every axis, which is
+what lets a reshape and its inverse cancel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from .expr import Expr, Replace, free, substitute
+
+LARGEST_SIZE = 1 << 48
+# Heuristics take a symbolic size to be this, as its example says little about the values to come.
+TYPICAL_SIZE = 64
+
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "Mapping[Monomial, int]"
+
+
+class Index(Expr):
+    @property
+    def terms(self) -> Terms:
+        raise NotImplementedError
+
+    def _bounds(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        return self._bounds()
+
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        return _prove(self)
+
+    def __add__(self, other: Size) -> Size:
+        return total((self, other))
+
+    def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
+        result: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in terms(other).items():
+                monomial = tuple(sorted(left + right, key=_serial))
+                result[monomial] = result.get(monomial, 0) + a * b
+        return from_terms(result)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)[0]
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _divide(other, self)[0]
+
+    def __mod__(self, other: Size) -> Size:
+        return _divide(self, other)[1]
+
+    def __rmod__(self, other: Size) -> Size:
+        return _divide(other, self)[1]
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbolic size has no truth value; decide with ir.guards")
+
+    def __repr__(self) -> str:
+        return format_index(self, lambda atom: getattr(atom, "name", "?"))
+
+
+Size: TypeAlias = int | Index
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class Atom(Index):
+    @property
+    def terms(self) -> Terms:
+        return {(self,): 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Symbol(Atom):
+    """A non-negative size known at run time. With an `example`, decisions about it are recorded in `guards`."""
+
+    is_variable = True
+    name: str
+    example: int | None = None
+    guards: Any = None
+    limit: Size = LARGEST_SIZE
+
+    def _bounds(self) -> tuple[int, int]:
+        return 0, bounds(self.limit)[1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Axis(Atom):
+    """A loop variable that ranges over `0 <= axis < extent`."""
+
+    is_variable = True
+    extent: Size
+
+    def _bounds(self) -> tuple[int, int]:
+        return 0, max(bounds(self.extent)[1] - 1, 0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Binary(Atom):
+    left: Size
+    right: Size
+
+    def parts(self) -> Iterable[Any]:
+        return self.left, self.right
+
+
+class Quotient(Binary):
+    def rebuild(self, new: Replace) -> Size:
+        return _divide(new(self.left), new(self.right))[0]
+
+    def _bounds(self) -> tuple[int, int]:
+        corners = [a // max(b, 1) for a in bounds(self.left) for b in bounds(self.right)]
+        return min(corners), max(corners)
+
+
+class Remainder(Binary):
+    def rebuild(self, new: Replace) -> Size:
+        return _divide(new(self.left), new(self.right))[1]
+
+    def _bounds(self) -> tuple[int, int]:
+        return 0, max(bounds(self.right)[1] - 1, 0)
+
+
+class Least(Binary):
+    def rebuild(self, new: Replace) -> Size:
+        return least(new(self.left), new(self.right))
+
+    def _bounds(self) -> tuple[int, int]:
+        low, high = map(min, bounds(self.left), bounds(self.right))
+        return low, high
+
+
+class Greatest(Binary):
+    def rebuild(self, new: Replace) -> Size:
+        return greatest(new(self.left), new(self.right))
+
+    def _bounds(self) -> tuple[int, int]:
+        low, high = map(max, bounds(self.left), bounds(self.right))
+        return low, high
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Polynomial(Index):
+    items: tuple[tuple[Monomial, int], ...]
+
+    @cached_property
+    def terms(self) -> Terms:
+        return dict(self.items)
+
+    def parts(self) -> Iterable[Any]:
+        return dict.fromkeys(atom for monomial, _ in self.items for atom in monomial)
+
+    def rebuild(self, new: Replace) -> Size:
+        return _recombine(total(math.prod(map(new, monomial)) * factor for monomial, factor in self.items))
+
+    def _bounds(self) -> tuple[int, int]:
+        low = high = 0
+        for monomial, factor in self.items:
+            corners = [factor]
+            for atom in monomial:
+                corners = [a * b for a in (min(corners), max(corners)) for b in atom.bounds]
+            low, high = low + min(corners), high + max(corners)
+        return low, high
+
+
+def _serial(atom: Atom) -> int:
+    return atom.serial
+
+
+def _rank(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
+    return len(term[0]), [atom.serial for atom in reversed(term[0])]
+
+
+def terms(size: Size) -> Terms:
+    return size.terms if isinstance(size, Index) else {(): size} if size else {}
+
+
+def from_terms(parts: Terms) -> Size:
+    items = sorted((item for item in parts.items() if item[1]), key=_rank)
+    if not items:
+        return 0
+    if len(items) == 1:
+        monomial, factor = items[0]
+        if not monomial:
+            return factor
+        if factor == 1 and len(monomial) == 1:
+            return monomial[0]
+    return Polynomial(tuple(items))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, factor in terms(size).items():
+            result[monomial] = result.get(monomial, 0) + factor
+    return from_terms(result)
+
+
+def volume(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def points(axes: Iterable[Axis]) -> Size:
+    return volume(axis.extent for axis in axes)
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    return size.bounds if isinstance(size, Index) else (size, size)
+
+
+def nonnegative(size: Size) -> bool:
+    """Whether `size >= 0` is proven for every value of its variables."""
+    return size.is_nonnegative if isinstance(size, Index) else size >= 0
+
+
+def within(position: Size, extent: Size) -> bool:
+    return nonnegative(position) and nonnegative(extent - 1 - position)
+
+
+def least(a: Size, b: Size) -> Size:
+    return a if nonnegative(b - a) else b if nonnegative(a - b) else Least(a, b)
+
+
+def greatest(a: Size, b: Size) -> Size:
+    return a if nonnegative(a - b) else b if nonnegative(b - a) else Greatest(a, b)
+
+
+def clamp(size: Size, low: Size, high: Size) -> Size:
+    return least(greatest(size, low), high)
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def typical(size: Size) -> int:
+    """A stand-in value for heuristics. Nothing that affects results may depend on it."""
+    return size if isinstance(size, int) else substitute(size, dict.fromkeys(size.free, TYPICAL_SIZE))
+
+
+def slope(size: Size, atom: Atom) -> Size | None:
+    """The change in `size` per unit of `atom`, or None where that is not linear."""
+    result: dict[Monomial, int] = {}
+    for monomial, factor in terms(size).items():
+        others = tuple(other for other in monomial if other is not atom)
+        if len(monomial) - len(others) > 1 or atom in free(*others):
+            return None
+        if len(others) < len(monomial):
+            result[others] = factor
+    return from_terms(result)
+
+
+def dense_strides(shape: Sequence[Size]) -> Shape:
+    return tuple(volume(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def dot(positions: Sequence[Size], strides: Sequence[Size]) -> Size:
+    return _recombine(total(position * stride for position, stride in zip(positions, strides, strict=True)))
+
+
+def flatten(positions: Sequence[Size], shape: Sequence[Size]) -> Size:
+    return dot(positions, dense_strides(shape))
+
+
+def unflatten(position: Size, shape: Sequence[Size]) -> Shape:
+    """The row-major coordinates of `position`. Any excess stays in the first one."""
+    positions = []
+    for extent in reversed(shape[1:]):
+        position, rest = _divide(position, extent)
+        positions.append(rest)
+    return (position, *reversed(positions))[: len(shape)]
+
+
+def _long_division(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    lead, lead_factor = max(terms(divisor).items(), key=_rank)
+    quotient: Size = 0
+    while True:
+        for monomial, factor in terms(dividend).items():
+            rest = list(monomial)
+            if factor % lead_factor == 0 and all(monomial.count(atom) >= lead.count(atom) for atom in lead):
+                for atom in lead:
+                    rest.remove(atom)
+                step = from_terms({tuple(rest): factor // lead_factor})
+                quotient, dividend = quotient + step, dividend - step * divisor
+                break
+        else:
+            return quotient, dividend
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    if divisor == 0:
+        return None
+    quotient, rest = _long_division(dividend, divisor)
+    return quotient if rest == 0 else None
+
+
+def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    if isinstance(divisor, int):
+        # Only loops over nothing divide by zero.
+        if divisor <= 1:
+            return dividend, 0
+        if isinstance(dividend, int):
+            return divmod(dividend, divisor)
+    whole, rest = _long_division(dividend, divisor)
+    if rest == 0 or within(rest, divisor):
+        return whole, rest
+    if isinstance(divisor, int):
+        low, high = bounds(rest)
+        if low // divisor == high // divisor:
+            return whole + low // divisor, rest - low // divisor * divisor
+        if carry := terms(rest).get((), 0) // divisor:
+            whole, rest = whole + carry, rest - carry * divisor
+    # (g*a + b) / (g*d), with b < g, is a / d.
+    for monomial, factor in terms(rest).items():
+        sizes = tuple(atom for atom in monomial if atom in getattr(divisor, "children", ()) or atom is divisor)
+        common = from_terms({sizes: math.gcd(factor, *terms(divisor).values())})
+        if common != 1 and (reduced := exact_quotient(divisor, common)) is not None:
+            coarse, fine = _long_division(rest, common)
+            if within(fine, common):
+                quotient, remainder = _divide(coarse, reduced)
+                return whole + quotient, remainder * common + fine
+    if isinstance(rest, Quotient):
+        return whole + rest.left // (rest.right * divisor), Remainder(rest, divisor)
+    if isinstance(rest, Remainder) and (ratio := exact_quotient(rest.right, divisor)) is not None:
+        return whole + rest.left // divisor % ratio, rest.left % divisor
+    return whole + Quotient(rest, divisor), Remainder(rest, divisor)
+
+
+def _recombine(size: Size) -> Size:
+    """Turns `x // d * d + x % d` back into `x`."""
+    if not isinstance(size, Polynomial):
+        return size
+    for atom in size.children:
+        if isinstance(atom, Remainder) and (factor := slope(size, atom)) is not None:
+            merged = size + factor * (atom.left - atom.left // atom.right * atom.right - atom)
+            if _divisions(merged) < _divisions(size):
+                return _recombine(merged)
+    return size
+
+
+def _divisions(size: Size) -> int:
+    return len({atom for monomial in terms(size) for atom in monomial if isinstance(atom, Quotient | Remainder)})
+
+
+def _prove(size: Index) -> bool:
+    """Shows `size >= 0` by replacing one atom at a time with its worst case."""
+    low, high = size.bounds
+    if low >= 0 or high < 0:
+        return low >= 0
+    atom = max(
+        (atom for monomial in size.terms for atom in monomial),
+        key=lambda atom: (any(isinstance(variable, Axis) for variable in atom.free), atom.serial),
+    )
+    factor = slope(size, atom)
+    if factor is None or not ((rising := nonnegative(factor)) or nonnegative(-factor)):
+        return False
+    rest = size - factor * atom
+
+    def holds_at(value: Size) -> bool:
+        return nonnegative(rest + factor * value)
+
+    match atom:
+        case Axis(Greatest(extent, 0)) | Axis(extent) | Remainder(_, extent):
+            return holds_at(0 if rising else extent - 1)
+        case Symbol(limit=limit):
+            return holds_at(0 if rising else limit)
+        case Least(a, b) | Greatest(a, b):
+            return (all if rising == isinstance(atom, Least) else any)(map(holds_at, (a, b)))
+        case Quotient(a, b) if nonnegative(rest * b + factor * (a - b + 1 if rising else a) + b - 1):
+            return True
+    return holds_at(atom.bounds[0 if rising else 1])
+
+
+def format_index(size: Size, name: Replace) -> str:
+    """`size` as a Python expression. `name` spells the atoms that are not arithmetic."""
+
+    def factor_text(atom: Any) -> str:
+        if not isinstance(atom, Binary):
+            return name(atom)
+        if isinstance(atom, Least | Greatest):
+            function = "min" if isinstance(atom, Least) else "max"
+            return f"{function}({format_index(atom.left, name)}, {format_index(atom.right, name)})"
+        left, right = (
+            f"({format_index(part, name)})" if isinstance(part, Polynomial) else format_index(part, name)
+            for part in atom.parts()
+        )
+        divisor = right if isinstance(atom.right, int) else f"max({right}, 1)"
+        return f"({left} {'//' if isinstance(atom, Quotient) else '%'} {divisor})"
+
+    texts = [
+        "*".join([str(factor)] * (factor != 1 or not monomial) + [factor_text(atom) for atom in monomial])
+        for monomial, factor in sorted(terms(size).items(), key=lambda term: not term[0])
+    ]
+    return " + ".join(texts).replace("+ -1*", "- ").replace("+ -", "- ") or "0"

@@ -1,0 +1,120 @@
+"""Shape arithmetic: evaluates small tensors while tracing, over symbolic sizes, so that they need no kernel."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .build import measure
+from .dtypes import DType
+from .errors import Error
+from .expr import rewrite, substitute
+from .graph import Constant, Load, Map, Tensor
+from .guards import at_least, concrete, equal, is_decidable
+from .index import Size, bounds, flatten, greatest, least, nonnegative, points
+from .loops import Contract, Looping, Reduce
+from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index
+
+SMALL = 64  # Elements. Nothing larger is shape arithmetic.
+
+_ARITHMETIC: dict[str, Callable[..., Size]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "min": least,
+    "max": greatest,
+    "abs": lambda a: greatest(a, -a),
+}
+_DECISIONS: dict[str, Callable[..., bool]] = {
+    "eq": equal,
+    "ne": lambda a, b: not equal(a, b),
+    "le": lambda a, b: at_least(b, a),
+    "lt": lambda a, b: not at_least(a, b),
+}
+
+
+def _as_size(value: Any) -> Size | None:
+    match value:
+        case Const() if value.dtype.is_integer:
+            return value.value
+        case FromIndex(index):
+            return index
+        case Apply("cast", DType.INT32, (FromIndex(index),)):
+            return index
+    return None
+
+
+def _on_sizes(expr: Apply) -> Scalar | None:
+    sizes: list[Any] = [_as_size(operand) for operand in expr.operands]
+    if any(size is None for size in sizes):
+        return None
+    operation = expr.operation
+    if expr.dtype in (DType.INT32, DType.INT64):
+        if operation == "cast":
+            return from_index(sizes[0]).to(expr.dtype)
+        if operation in _ARITHMETIC:
+            return from_index(_ARITHMETIC[operation](*sizes)).to(expr.dtype)
+        if operation in ("div", "rem") and all(map(nonnegative, sizes)) and sizes[1] != 0:
+            return from_index(sizes[0] // sizes[1] if operation == "div" else sizes[0] % sizes[1]).to(expr.dtype)
+    if not all(map(is_decidable, sizes)):
+        return None
+    if operation in _DECISIONS:
+        return const(_DECISIONS[operation](*sizes), DType.BOOL)
+    values = {operand: const(concrete(size), operand.dtype) for operand, size in zip(expr.operands, sizes, strict=True)}
+    return expr.rebuild(values.get)
+
+
+def _resolve(value: Scalar) -> Scalar:
+    def rule(expr: Any) -> Any:
+        match expr:
+            case Load(tensor, index) if all(isinstance(at, int) for at in index):
+                return _element(tensor, index)
+            case Reduce() | Contract() if bounds(points(expr.axes))[1] <= SMALL and isinstance(points(expr.axes), int):
+                return tuple(map(_resolve, expr.unrolled()))
+            case NonNegative(index) if is_decidable(index):
+                return const(at_least(index, 0), DType.BOOL)
+            case Apply():
+                return _on_sizes(expr)
+        return None
+
+    return rewrite([value], rule, lambda expr: not isinstance(expr, Looping))[0]
+
+
+def _element(tensor: Tensor, position: Any) -> Scalar | None:
+    source = tensor.source
+    if isinstance(source, Constant):
+        return const(source.value[position], tensor.dtype)
+    if not isinstance(tensor.size, int) or tensor.size > SMALL:
+        return None
+    if position not in tensor.known:
+        value = None
+        for check in tensor.checks:
+            if isinstance(holds := _resolve(check.value), Const) and not holds.value:
+                raise Error(check.message)
+        if tensor.peek:
+            offset: Any = flatten(position, tensor.shape)
+            value = from_index(tensor.peek(offset)).to(tensor.dtype)
+        elif isinstance(source, Map):
+            value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))))
+        tensor.known[position] = value if isinstance(value, Const) or _as_size(value) is not None else None
+    return tensor.known[position]
+
+
+def sizes_in(tensor: Tensor) -> list[Size]:
+    """The elements of a small integer tensor as sizes. Those that depend on data are measured at run time."""
+    if not tensor.dtype.is_integer:
+        raise Error(f"expected a tensor of integers, but it holds {tensor.dtype}")
+    sizes = []
+    for position in np.ndindex(*map(concrete, tensor.shape)):
+        size = _as_size(_element(tensor, position))
+        sizes.append(measure(tensor[position]) if size is None else size)
+    return sizes
+
+
+def integers_in(tensor: Tensor) -> list[int]:
+    """The elements of a tensor that sets a rank or names axes. The compiled code is specialised on them."""
+    return [concrete(size) for size in sizes_in(tensor)]

@@ -1,0 +1,67 @@
+"""Opens a model. With a warm cache its file is hashed, but never parsed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .ir.errors import Error
+from .runtime.cache import Folder
+from .runtime.devices import find_device
+from .runtime.files import Contents
+from .runtime.model import Model
+from .runtime.signature import Signature
+
+if TYPE_CHECKING:
+    from .ir.graph import Tensor
+    from .onnx.importer import OnnxModel
+
+
+class _Source:
+    """A model's file, and the files beside it that hold its weights."""
+
+    def __init__(self, main: Contents) -> None:
+        self._main = main
+        self._parts: dict[str, Contents] = {}
+        index = Folder(main.digest)
+        known = index.read("signature")
+        if known is None:
+            known = self._parsed.signature, self._parsed.external_files
+            index.write("signature", known)
+        self.signature: Signature = known[0]
+        self._parts.update((name, main.beside(name)) for name in known[1])
+        self.cache = Folder(main.digest, *(part.digest for part in self._parts.values()))
+
+    @cached_property
+    def _parsed(self) -> OnnxModel:
+        from .onnx.importer import OnnxModel
+
+        return OnnxModel(self._main.read(), self._main.name, lambda name: self._parts[name].read())
+
+    def trace(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return self._parsed.trace(inputs)
+
+    def release(self) -> None:
+        self.__dict__.pop("_parsed", None)
+
+
+def load(source: Any, device: str = "cpu", threads: int | None = None, precision: str = "full") -> Model:
+    """Loads an ONNX model from a path, bytes or an `onnx.ModelProto`. It compiles when it first runs.
+
+    `threads` defaults to the processors that this process may use. `precision="half"` lets a GPU multiply float32
+    matrices in float16.
+    """
+    chosen = find_device(device)
+    if isinstance(source, str | os.PathLike):
+        contents = Contents.of_file(Path(source))
+    elif isinstance(source, bytes | bytearray | memoryview):
+        contents = Contents(bytes(source))
+    elif hasattr(source, "SerializeToString"):
+        contents = Contents(source.SerializeToString())
+    else:
+        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    opened = _Source(contents)
+    return Model(opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release)

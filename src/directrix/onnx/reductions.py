@@ -1,0 +1,95 @@
+"""ONNX's reductions, scans and selections."""
+
+from __future__ import annotations
+
+from ..ir.dtypes import DType
+from ..ir.errors import Error
+from ..ir.graph import Tensor
+from ..ir.guards import equal, is_decidable
+from ..ir.known import integers_in
+from ..ir.scalar import const
+from ..ops import reductions, selection
+from ..ops.shapes import axis_in, only_element, require_rank
+from .registry import integers, operator, sizes
+
+_REDUCERS = {
+    "ReduceSum": reductions.total,
+    "ReduceProd": reductions.product,
+    "ReduceMax": reductions.largest,
+    "ReduceMin": reductions.smallest,
+    "ReduceMean": reductions.mean,
+    "ReduceSumSquare": reductions.sum_of_squares,
+    "ReduceL1": reductions.l1_norm,
+    "ReduceL2": reductions.l2_norm,
+    "ReduceLogSum": reductions.log_sum,
+    "ReduceLogSumExp": reductions.log_sum_exp,
+}
+
+
+def _register_reduction(name: str, reducer: reductions.Reducer) -> None:
+    @operator(name)
+    def _reduce(
+        x: Tensor,
+        given: Tensor | None = None,
+        *,
+        axes: list[int] | None = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
+        chosen = integers(given, axes) or ([] if noop_with_empty_axes else range(x.rank))
+        return reductions.along(x, chosen, bool(keepdims), reducer)
+
+
+def _register_extreme(name: str) -> None:
+    @operator(name)
+    def _arg(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        length = x.shape[axis_in(axis, x.rank)]
+        if is_decidable(length) and equal(length, 0):
+            raise Error(f"axis {axis} is empty")
+        return reductions.arg_extreme(x, [axis], bool(keepdims), name == "ArgMax", bool(select_last_index))
+
+
+for _name, _reducer in _REDUCERS.items():
+    _register_reduction(_name, _reducer)
+_register_extreme("ArgMax")
+_register_extreme("ArgMin")
+
+
+@operator("CumSum")
+def _cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    only_element(axis)
+    return reductions.cumulative(x, integers_in(axis)[0], "add", bool(exclusive), bool(reverse))
+
+
+@operator("TopK")
+def _top_k(
+    x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    if count is not None:
+        only_element(count)
+    return selection.top_k(x, sizes(count, [k])[0], axis, bool(largest))
+
+
+@operator("NonZero")
+def _non_zero(x: Tensor) -> Tensor:
+    return selection.non_zero(x)
+
+
+@operator("NonMaxSuppression")
+def _non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap: Tensor | None = None,
+    threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    require_rank(boxes, "boxes", 3, 3)
+    return selection.non_max_suppression(
+        selection.corners_from_centres(boxes) if center_point_box else boxes,
+        scores,
+        only_element(most) if most else const(0, DType.INT64),
+        only_element(overlap) if overlap else const(0, boxes.dtype),
+        only_element(threshold) if threshold else None,
+    )

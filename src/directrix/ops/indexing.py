@@ -1,0 +1,109 @@
+"""Gathers and scatters. A negative index counts from the end, and one that is out of range fails the call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.build import copy, require, scatter, tabulate
+from ..ir.dtypes import DType
+from ..ir.errors import Error
+from ..ir.graph import Tensor
+from ..ir.guards import at_least, concrete, shown
+from ..ir.index import Size
+from ..ir.loops import reduce
+from ..ir.scalar import Scalar, from_index, select, to_index
+from .elementwise import pick
+from .shapes import axis_in, replaced, require_rank, require_shape
+
+
+def _from_start(index: Scalar, size: Size) -> Size:
+    return to_index(select(index.to(DType.INT64) < 0, index.to(DType.INT64) + size, index.to(DType.INT64)))
+
+
+def _checked(indices: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """`sizes` bounds every index or, if there are several, each entry along the last axis in turn."""
+    if not indices.dtype.is_integer:
+        raise Error(f"indices must be integers, but are {indices.dtype}")
+
+    def is_valid(*at: Size) -> Scalar:
+        index, size = indices[at].to(DType.INT64), pick([from_index(size) for size in sizes], at[-1] if at else 0)
+        return (index >= -size) & (index < size)
+
+    limits = f" for the size {', '.join(map(str, sizes))}" if all(isinstance(size, int) for size in sizes) else ""
+    return require(copy(indices), reduce("and", indices.shape, is_valid), f"an index is out of range{limits}")
+
+
+def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = axis_in(axis, x.rank)
+    indices, end = _checked(indices, [x.shape[axis]]), axis + indices.rank
+
+    def element(*at: Size) -> Scalar:
+        return x[(*at[:axis], _from_start(indices[at[axis:end]], x.shape[axis]), *at[end:])]
+
+    return tabulate(replaced(x.shape, axis, *indices.shape), element)
+
+
+def _along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    require_rank(indices, "indices", x.rank, x.rank)
+    if not all(map(at_least, replaced(x.shape, axis), replaced(indices.shape, axis))):
+        raise Error(f"indices of shape {shown(indices.shape)} reach outside {shown(x.shape)}")
+    return _checked(indices, [x.shape[axis]])
+
+
+def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = axis_in(axis, x.rank)
+    indices = _along_axis(x, indices, axis)
+    return tabulate(indices.shape, lambda *at: x[replaced(at, axis, _from_start(indices[at], x.shape[axis]))])
+
+
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None) -> Tensor:
+    axis = axis_in(axis, x.rank)
+    indices = _along_axis(x, indices, axis)
+    require_shape(updates, "updates", indices.shape)
+
+    def update(*at: Size) -> tuple[Sequence[Size], Scalar]:
+        return replaced(at, axis, _from_start(indices[at], x.shape[axis])), updates[at]
+
+    return scatter(x, indices.shape, update, combine=combine)
+
+
+def _addressed(x: Tensor, indices: Tensor, batch: int) -> tuple[Tensor, Sequence[Size]]:
+    """Checked `indices`, and the sizes of the axes that their last axis addresses."""
+    require_rank(indices, "indices", batch + 1)
+    depth = concrete(indices.shape[-1])
+    if not 1 <= depth <= x.rank - batch:
+        raise Error(f"indices of shape {shown(indices.shape)} cannot address {shown(x.shape)}")
+    sizes = x.shape[batch : batch + depth]
+    return _checked(indices, sizes), sizes
+
+
+def _position(indices: Tensor, sizes: Sequence[Size], batch: int, at: Sequence[Size]) -> Sequence[Size]:
+    outer = at[: indices.rank - 1]
+    found = (_from_start(indices[(*outer, entry)], size) for entry, size in enumerate(sizes))
+    return *at[:batch], *found, *at[len(outer) :]
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
+    indices, sizes = _addressed(x, indices, batch)
+    shape = indices.shape[:-1] + x.shape[batch + len(sizes) :]
+    return tabulate(shape, lambda *at: x[_position(indices, sizes, batch, at)])
+
+
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
+    indices, sizes = _addressed(x, indices, 0)
+    require_shape(updates, "updates", indices.shape[:-1] + x.shape[len(sizes) :])
+    return scatter(x, updates.shape, lambda *at: (_position(indices, sizes, 0, at), updates[at]), combine=combine)
+
+
+def write_slice(x: Tensor, update: Tensor, axis: int, start: Size | Scalar) -> Tensor:
+    """`x` with `update` written from `start` along `axis`. Appending to a cache this way costs only the new part."""
+    axis = axis_in(axis, x.rank)
+    require_shape(update, "the update", replaced(x.shape, axis, update.shape[axis] if update.rank == x.rank else 0))
+    first = start.to(DType.INT64) if isinstance(start, Scalar) else from_index(start)
+    written = scatter(
+        x, update.shape, lambda *at: (replaced(at, axis, to_index(first) + at[axis]), update[at]), distinct=True
+    )
+    if not isinstance(start, Scalar):
+        return written
+    fits = (first >= 0) & (first <= from_index(x.shape[axis] - update.shape[axis]))
+    return require(written, fits, "the update does not fit at that position")

@@ -1,0 +1,136 @@
+"""Operators that only rearrange elements. They vanish into the indices of whatever reads them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ..ir.build import tabulate
+from ..ir.errors import Error
+from ..ir.graph import Tensor
+from ..ir.guards import at_least, equal, is_decidable, shown
+from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, total, unflatten, volume
+from ..ir.scalar import Scalar, in_range, reaches, select
+from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
+
+
+def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """One size may be -1, and is then inferred."""
+    if any(isinstance(size, int) and size < -1 for size in shape) or list(shape).count(-1) > 1:
+        raise Error(f"{shown(tuple(shape))} is not a valid shape")
+    known = volume(size for size in shape if size != -1)
+    result = tuple(x.size // known if size == -1 else size for size in shape)
+    if (-1 in shape and known == 0) or not equal(volume(result), x.size):
+        raise Error(f"cannot reshape {shown(x.shape)} to {shown(tuple(shape))}")
+    return tabulate(result, lambda *at: x[unflatten(flatten(at, result), x.shape)])
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    order = axes_in(order, x.rank)
+    if len(order) != x.rank:
+        raise Error(f"{order} is not a permutation of {x.rank} axes")
+    return tabulate([x.shape[axis] for axis in order], lambda *at: x[replaced(at, order, *at)])
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.rank))
+    order.insert(axis_in(destination, x.rank), order.pop(axis_in(source, x.rank)))
+    return transpose(x, order)
+
+
+def squeeze(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    axes = [axis for axis, size in enumerate(x.shape) if equal(size, 1)] if axes is None else axes_in(axes, x.rank)
+    if not all(equal(x.shape[axis], 1) for axis in axes):
+        raise Error(f"cannot squeeze the axes {axes} of {shown(x.shape)}")
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    return tabulate([x.shape[axis] for axis in kept], lambda *at: x[replaced([0] * x.rank, kept, *at)])
+
+
+def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    rank = x.rank + len(axes)
+    kept = sorted(set(range(rank)).difference(axes_in(axes, rank)))
+    return tabulate(replaced([1] * rank, kept, *x.shape), lambda *at: x[[at[axis] for axis in kept]])
+
+
+def expand(x: Tensor, shape: Shape) -> Tensor:
+    result = broadcast_shapes(x.shape, shape)
+    return tabulate(result, lambda *at: x[broadcast_position(x.shape, result, at)])
+
+
+def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
+    if len(repeats) != x.rank:
+        raise Error(f"{len(repeats)} repeats were given for the shape {shown(x.shape)}")
+    shape = [size * count for size, count in zip(x.shape, repeats, strict=True)]
+    return tabulate(shape, lambda *at: x[[position % size for position, size in zip(at, x.shape, strict=True)]])
+
+
+def narrow(x: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
+    return tabulate(replaced(x.shape, axis, count), lambda *at: x[replaced(at, axis, start + at[axis] * step)])
+
+
+def slice_axis(x: Tensor, axis: int, start: Size, stop: Size, step: int = 1) -> Tensor:
+    """As Python slices: negative bounds count from the end, and bounds are clamped."""
+    if step == 0:
+        raise Error("a slice's step cannot be 0")
+    size = x.shape[axis]
+    start, stop = (bound if at_least(bound, 0) else bound + size for bound in (start, stop))
+    if step > 0:
+        start, stop = clamp(start, 0, size), clamp(stop, 0, size)
+    else:
+        start, stop = clamp(start, 0, size - 1), clamp(stop, -1, size - 1)
+    distance = stop - start if step > 0 else start - stop
+    return narrow(x, axis, start, greatest(ceil_div(distance, abs(step)), 0), step)
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
+    axis = axis_in(axis, x.rank)
+    if not equal(total(sizes), x.shape[axis]) or not all(at_least(size, 0) for size in sizes):
+        raise Error(f"cannot split axis {axis} of {shown(x.shape)} into {shown(tuple(sizes))}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    require_one_type(*parts)
+    first, axis = parts[0], axis_in(axis, parts[0].rank)
+    for part in parts:
+        if part.rank != first.rank or not all(map(equal, replaced(part.shape, axis), replaced(first.shape, axis))):
+            raise Error(f"cannot join {shown(first.shape)} and {shown(part.shape)} along axis {axis}")
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+
+    def element(*at: Size) -> Scalar:
+        value = first[at]
+        for part, start in zip(parts[1:], starts[1:], strict=False):
+            value = select(reaches(at[axis], start), part[replaced(at, axis, at[axis] - start)], value)
+        return value
+
+    return tabulate(replaced(first.shape, axis, starts[-1]), element)
+
+
+def _folded_back(position: Size, size: Size, mode: str) -> Size:
+    if mode == "edge":
+        return clamp(position, 0, size - 1)
+    if mode == "wrap":
+        return position % size
+    period = greatest(2 * size - 2, 1) if mode == "reflect" else 2 * size
+    return least(position % period, (-position - (mode == "symmetric")) % period)
+
+
+def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fill: Scalar) -> Tensor:
+    """`mode` is constant, edge, reflect, symmetric or wrap. A negative amount crops."""
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise Error(f"{mode!r} is not a padding mode")
+    shape = [size + a + b for size, a, b in zip(x.shape, before, after, strict=True)]
+    if not all(at_least(size, 0) for size in shape if is_decidable(size)):
+        raise Error(f"padding crops more than there is of {shown(x.shape)}")
+    if mode != "constant" and is_decidable(x.size) and equal(x.size, 0) and not equal(volume(shape), 0):
+        raise Error(f"cannot pad an empty tensor in {mode} mode")
+
+    def element(*at: Size) -> Scalar:
+        source = [position - amount for position, amount in zip(at, before, strict=True)]
+        if mode == "constant":
+            return select(in_range(source, x.shape), x[source], fill)
+        padded = [axis for axis in range(x.rank) if before[axis] != 0 or after[axis] != 0]
+        return x[replaced(source, padded, *(_folded_back(source[axis], x.shape[axis], mode) for axis in padded))]
+
+    return tabulate([greatest(size, 0) for size in shape], element)

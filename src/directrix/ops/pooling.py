@@ -1,0 +1,72 @@
+"""Pooling over the spatial axes of [batch, channels, *spatial]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..ir.build import tabulate
+from ..ir.dtypes import DType
+from ..ir.graph import Tensor
+from ..ir.index import Shape, Size, ceil_div, clamp, volume
+from ..ir.loops import reduce
+from ..ir.scalar import Scalar, as_scalar, from_index, in_range, select
+from .reductions import extreme_with_position
+from .shapes import require_rank
+from .windows import Window
+
+# The position in the input under each tap of one window.
+Taps = Callable[..., Shape]
+
+
+def _pool(x: Tensor, window: Window, round_up: bool, summarise: Callable[[Taps], Scalar]) -> Tensor:
+    require_rank(x, "the input", 3)
+    shape = (*x.shape[:2], *window.output_shape(x.shape[2:], round_up))
+    return tabulate(shape, lambda *at: summarise(lambda *tap: (*at[:2], *window.source(at[2:], tap))))
+
+
+def _or_lowest(x: Tensor, position: Shape) -> Scalar:
+    return select(in_range(position, x.shape), x[position].widened(), x.dtype.lowest)
+
+
+def max_pool(x: Tensor, window: Window, round_up: bool = False) -> Tensor:
+    def summarise(taps: Taps) -> Scalar:
+        return reduce("max", window.sizes, lambda *tap: _or_lowest(x, taps(*tap))).to(x.dtype)
+
+    return _pool(x, window, round_up, summarise)
+
+
+def max_pool_positions(x: Tensor, window: Window, round_up: bool, number: Callable[[Sequence[Size]], Size]) -> Tensor:
+    """`number` of the position of each window's first maximum."""
+
+    def summarise(taps: Taps) -> Scalar:
+        def candidate(*tap: Size) -> tuple[Scalar, Scalar]:
+            position = taps(*tap)
+            label = select(in_range(position, x.shape), from_index(number(position)), DType.INT64.highest)
+            return _or_lowest(x, position), label
+
+        return extreme_with_position(window.sizes, candidate, x.dtype.widened)[1]
+
+    return _pool(x, window, round_up, summarise)
+
+
+def _taps_within(start: Size, count: Size, dilation: int, low: Size, high: Size) -> Size:
+    first, last = (clamp(ceil_div(edge - start, dilation), 0, count) for edge in (low, high))
+    return last - first
+
+
+def window_counts(window: Window, shape: Shape, starts: Shape, counts_padding: bool) -> Size:
+    """How many taps of the window that begins at `starts` count towards an average."""
+    columns = zip(starts, window.sizes, window.dilations, shape, window.before, window.after, strict=True)
+    return volume(
+        _taps_within(start, count, dilation, -before * counts_padding, size + after * counts_padding)
+        for start, count, dilation, size, before, after in columns
+    )
+
+
+def average_pool(x: Tensor, window: Window, round_up: bool = False, counts_padding: bool = False) -> Tensor:
+    def summarise(taps: Taps) -> Scalar:
+        summed = reduce("add", window.sizes, lambda *tap: x[taps(*tap)])
+        count = window_counts(window, x.shape[2:], taps(*[0] * len(window.sizes))[2:], counts_padding)
+        return (summed / as_scalar(count, summed.dtype)).to(x.dtype)
+
+    return _pool(x, window, round_up, summarise)

@@ -1,0 +1,62 @@
+"""The geometry of a window that slides over the spatial axes, for convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..ir.errors import Error
+from ..ir.guards import at_least, is_decidable, shown
+from ..ir.index import Shape, Size, ceil_div, greatest, least
+
+
+@dataclass(frozen=True)
+class Window:
+    sizes: Sequence[Size]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    before: Sequence[Size]
+    after: Sequence[Size]
+
+    def __post_init__(self) -> None:
+        if any(len(field) != len(self.sizes) for field in (self.strides, self.dilations, self.before, self.after)):
+            raise Error(f"strides, dilations and padding must each cover {len(self.sizes)} spatial axes")
+        if min((*self.strides, *self.dilations), default=1) < 1 or not all(at_least(size, 1) for size in self.sizes):
+            raise Error("window sizes, strides and dilations must be at least 1")
+
+    @property
+    def spans(self) -> Shape:
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.sizes, self.dilations, strict=True))
+
+    def padded_to_same(self, shape: Shape, extra_first: bool) -> Window:
+        """Padded so that the output is the input over the stride, rounded up."""
+        totals = [
+            greatest((ceil_div(size, stride) - 1) * stride + span - size, 0)
+            for size, stride, span in zip(shape, self.strides, self.spans, strict=True)
+        ]
+        smaller, larger = [amount // 2 for amount in totals], [ceil_div(amount, 2) for amount in totals]
+        return (
+            replace(self, before=larger, after=smaller) if extra_first else replace(self, before=smaller, after=larger)
+        )
+
+    def output_shape(self, shape: Shape, round_up: bool = False) -> Shape:
+        """With `round_up`, a last window may hang over the end, as long as it starts before the end padding."""
+        if len(shape) != len(self.sizes):
+            raise Error(f"the window has {len(self.sizes)} axes, but the input has the spatial shape {shown(shape)}")
+        result = []
+        for size, span, stride, before, after in zip(
+            shape, self.spans, self.strides, self.before, self.after, strict=True
+        ):
+            room = size + before + after - span + (stride - 1) * round_up
+            if is_decidable(room) and not at_least(room, 0):
+                raise Error(
+                    f"a window of {shown(self.spans)} does not fit the spatial shape {shown(shape)} with its padding"
+                )
+            count = room // stride + 1
+            result.append(greatest(least(count, ceil_div(size + before, stride)) if round_up else count, 0))
+        return tuple(result)
+
+    def source(self, position: Sequence[Size], tap: Sequence[Size]) -> Shape:
+        """The input position under `tap` of the window at `position`."""
+        columns = zip(position, self.strides, tap, self.dilations, self.before, strict=True)
+        return tuple(at * stride + offset * dilation - before for at, stride, offset, dilation, before in columns)

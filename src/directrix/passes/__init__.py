@@ -1,0 +1,1 @@
+"""From a traced program to a plan of kernels. `pipeline` gives the order."""

@@ -1,0 +1,152 @@
+"""Fusion: decides which tensors are stored, and substitutes the others into their readers.
+
+Nodes are visited last to first, so every reader of a tensor is a finished kernel by the time it is considered.
+Substitution never changes a result; all that follows is about not doing work twice.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..ir.expr import rewrite, walk
+from ..ir.graph import Block, Load, Map, Node, Tensor
+from ..ir.index import Axis, nonnegative, points, typical
+from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
+from .inline import contains, divides, inlined, is_cheap, is_view
+from .nest import ordered_axes, row_axes, split_axes
+
+_LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
+_ENOUGH_ROWS, _SMALL_NEST = 16, 1 << 15
+
+
+class Site(NamedTuple):
+    """A load in `reader`, inside `loop`, evaluated for each point of `scope`."""
+
+    reader: Any
+    load: Load
+    scope: frozenset[Axis]
+    loop: Looping | None
+
+    @property
+    def own_axes(self) -> frozenset[Axis]:
+        return frozenset(getattr(self.reader, "axes", ()))
+
+    @property
+    def varies_along(self) -> frozenset[Axis]:
+        return self.load.free & self.scope
+
+    def covers_at_most_once(self, axes: frozenset[Axis]) -> bool:
+        return nonnegative(self.load.tensor.size - points(axes))
+
+
+def _sites(reader: Node, tensor: Tensor) -> list[Site]:
+    def search(roots: Any, scope: frozenset[Axis], loop: Looping | None) -> Iterator[Site]:
+        for expr in walk(roots, lambda expr: not isinstance(expr, Looping)):
+            if isinstance(expr, Load) and expr.tensor is tensor:
+                yield Site(reader, expr, scope, loop)
+            elif isinstance(expr, Looping):
+                inner = expr.free & scope | {axis for axis in expr.binds() if isinstance(axis, Axis)}
+                yield from search(expr.children, inner, expr)
+
+    return list(dict.fromkeys(search(reader.expressions(), frozenset(getattr(reader, "axes", ())), None)))
+
+
+def _takes_product(site: Site) -> bool:
+    """Whether the reader can be the epilogue of a product loaded at `site`."""
+    reader, axes = site.reader, site.own_axes
+    if contains(reader.expressions(), Looping) or ordered_axes(reader) or site.varies_along != axes:
+        return False
+    return points(axes) == site.load.tensor.size and not divides(split_axes(tuple(axes), (site.load,))[1][0])
+
+
+def _takes_reduction(site: Site) -> bool:
+    """Whether the reader can compute the loaded value once a row, and loop over its other axes inside."""
+    reader, axes, rows = site.reader, site.own_axes, site.varies_along
+    if not rows <= axes or not site.covers_at_most_once(rows) or isinstance(site.loop, Fold):
+        return False
+    if contains(reader.expressions(), Contract | Scan) or ordered_axes(reader):
+        return False
+    if row_axes(tuple(axes), reader.expressions()) not in (None, rows):
+        return False
+    return rows == axes or typical(points(rows)) >= _ENOUGH_ROWS or typical(points(axes)) <= _SMALL_NEST
+
+
+class _Lineage:
+    """Which tensors are an element-wise function of a product or a reduction that nothing else reads."""
+
+    def __init__(self, block: Block) -> None:
+        readers = Counter([*block.results, *(tensor for node in block.nodes for tensor in node.inputs)])
+        self.of_product: set[Tensor] = set()
+        self.of_reduction: set[Tensor] = set()
+        for node in block.nodes:
+            if not isinstance(node, Map):
+                continue
+            loops = {type(expr) for expr in walk([node.value]) if isinstance(expr, Looping)}
+            parents = [tensor for tensor in node.inputs if readers[tensor] == 1 and tensor.size == node.output.size]
+            for kind, heirs in ((Contract, self.of_product), (Reduce, self.of_reduction)):
+                if loops == {kind} or (not loops and not heirs.isdisjoint(parents)):
+                    heirs.add(node.output)
+
+
+def _should_inline(producer: Map, sites: list[Site], lineage: _Lineage) -> bool:
+    value, first = producer.value, sites[0]
+    is_only_load = all(site.load is first.load and site.reader is first.reader for site in sites)
+    is_epilogue = producer.output in lineage.of_product
+    if is_epilogue and is_only_load and _takes_product(first):
+        return not contains([value], Reduce | Fold | Scan) and _has_room(first.reader)
+    if is_view(value):
+        operands = [inlined(site.load, producer) for site in sites if isinstance(site.loop, Contract)]
+        # A product can write in any arrangement for free, but reads best along plain strides.
+        return all(isinstance(operand, Load) and not (is_epilogue and divides(operand)) for operand in operands)
+    if is_epilogue or contains([value], Contract | Scan):
+        return False
+    if any(site.reader is not first.reader for site in sites) or not _has_room(first.reader):
+        return False
+    if contains([value], Looping):
+        return is_only_load and _takes_reduction(first)
+    if any(isinstance(site.loop, Contract) for site in sites):
+        is_plain = first.covers_at_most_once(first.varies_along) and not divides(first.load)
+        return is_only_load and is_cheap(value) and is_plain and len(producer.inputs) == 1
+    if is_only_load and producer.output in lineage.of_reduction and _takes_reduction(first):
+        return True
+    if not all(site.covers_at_most_once(site.scope) for site in sites):
+        return is_only_load and is_cheap(value) and first.loop is None
+    # A second pass over a row, as in softmax, is cheaper recomputed than stored.
+    return is_only_load or (len(sites) == 2 and (is_cheap(value) or any(site.loop for site in sites)))
+
+
+def _has_room(reader: Node) -> bool:
+    return sum(1 for _ in walk(reader.expressions())) < _LARGEST_KERNEL
+
+
+def _absorb(reader: Node, producer: Map) -> Node:
+    def rule(expr: Any) -> Any:
+        return inlined(expr, producer) if isinstance(expr, Load) and expr.tensor is producer.output else None
+
+    origin = tuple(dict.fromkeys(producer.origin + reader.origin))
+    return replace(reader.with_expressions(rewrite(reader.expressions(), rule)), origin=origin)
+
+
+def fuse(block: Block) -> Block:
+    lineage = _Lineage(block)
+    stored = set(block.results)
+    kernels: list[Node] = []
+    readers: dict[Tensor, set[int]] = defaultdict(set)
+    for node in reversed(block.nodes):
+        if isinstance(node, Map) and node.output not in stored:
+            numbers = sorted(number for number in readers[node.output] if node.output in kernels[number].inputs)
+            sites = [site for number in numbers for site in _sites(kernels[number], node.output)]
+            if not sites or _should_inline(node, sites, lineage):
+                for number in numbers:
+                    kernels[number] = _absorb(kernels[number], node)
+                for tensor in node.inputs:
+                    readers[tensor].update(numbers)
+                continue
+        kernels.append(node.with_blocks(fuse))
+        stored.update(kernels[-1].operands(), *(inner.captured() for inner in kernels[-1].blocks()))
+        for tensor in node.inputs:
+            readers[tensor].add(len(kernels) - 1)
+    return block.with_nodes(reversed(kernels))

@@ -1,0 +1,51 @@
+"""Replaces a load by the expression that computes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..ir.expr import substitute, walk
+from ..ir.graph import Load, Map
+from ..ir.index import Quotient, Remainder, nonnegative
+from ..ir.loops import Looping
+from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
+
+_COSTLY = frozenset({"div", "rem", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "pow"})
+
+
+def contains(roots: Iterable[Any], kind: Any) -> bool:
+    return any(isinstance(expr, kind) for expr in walk(roots))
+
+
+def divides(value: Scalar) -> bool:
+    return contains([value], Quotient | Remainder)
+
+
+def is_view(value: Scalar) -> bool:
+    return isinstance(value, Load) and not contains([value], Lookup)
+
+
+def is_cheap(value: Scalar) -> bool:
+    """Whether computing `value` again costs about as little as reading it from memory."""
+    exprs = list(walk([value]))
+    operations = [expr.operation for expr in exprs if isinstance(expr, Apply)]
+    reads = sum(isinstance(expr, Load) for expr in exprs)
+    is_plain = not any(isinstance(expr, Looping | Lookup) for expr in exprs)
+    return is_plain and len(operations) <= 4 and reads <= 2 and _COSTLY.isdisjoint(operations)
+
+
+def zero_outside(load: Load, value: Scalar) -> Scalar:
+    """`value` where `load` is in range, and zero elsewhere."""
+    own = [c.index for c in conjuncts(value.inside) if isinstance(c, NonNegative)] if isinstance(value, Load) else []
+    # A load needs no help where it would be out of range itself.
+    needed = (
+        condition
+        for condition in conjuncts(load.inside)
+        if not (isinstance(condition, NonNegative) and any(nonnegative(condition.index - margin) for margin in own))
+    )
+    return select(all_of(needed), value, const(0, value.dtype))
+
+
+def inlined(load: Load, producer: Map) -> Scalar:
+    return zero_outside(load, substitute(producer.value, dict(zip(producer.axes, load.index, strict=True))))

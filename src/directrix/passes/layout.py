@@ -1,0 +1,98 @@
+"""Where each tensor's elements lie in memory.
+
+Inputs and outputs are row-major. A product puts its columns innermost, which makes convolutions channels-last, and any
+other kernel follows the tensor it mostly reads. Constants are rearranged to suit each reader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir.expr import rewrite, walk
+from ..ir.graph import Load, Tensor, loads
+from ..ir.index import Axis, Shape, Size, dense_strides, dot, points, slope, typical
+from ..ir.kernel import Buffer, Read
+from ..ir.scalar import Apply, Lookup, all_of, const
+
+
+class Placement(NamedTuple):
+    buffer: Buffer
+    strides: Shape
+
+    def offset(self, index: Shape) -> Size:
+        return dot(index, self.strides)
+
+
+def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
+    """Dense strides, with the dimensions laid out as `order` lists them, outermost first."""
+    by_dimension = dict(zip(order, dense_strides([shape[dimension] for dimension in order]), strict=True))
+    return tuple(by_dimension[dimension] for dimension in range(len(shape)))
+
+
+def moves(position: Size, axis: Axis) -> bool:
+    """Whether `axis` steps through `position`, rather than only choosing the data that it is looked up in."""
+    return any(expr is axis for expr in walk([position], lambda expr: not isinstance(expr, Lookup)))
+
+
+class Layouts:
+    def __init__(self, home: Callable[[Tensor], Tensor]) -> None:
+        self._home = home
+        self._placements: dict[Any, Placement] = {}
+        self.constants: dict[Tensor, np.ndarray] = {}
+
+    def place(self, tensor: Tensor, order: Sequence[int] | None = None) -> Placement:
+        """The placement of `tensor`. The first call for its storage decides; the default order is row-major."""
+        order = tuple(range(tensor.rank) if order is None else order)
+        contents = self.constants.get(tensor)
+        key = self._home(tensor) if contents is None else (tensor, order)
+        if key not in self._placements:
+            buffer = Buffer(tensor.dtype, tensor.size, None if contents is None else contents.transpose(order))
+            self._placements[key] = Placement(buffer, strides_in_order(tensor.shape, order))
+        return self._placements[key]
+
+    def is_placed(self, tensor: Tensor) -> bool:
+        return self._home(tensor) in self._placements
+
+    def is_constant(self, value: Any) -> bool:
+        return all(load.tensor in self.constants for load in loads([value]))
+
+    def stride(self, load: Load, axis: Axis) -> int | None:
+        """Roughly how far a step along `axis` moves `load` in memory."""
+        steps = [
+            typical(stride) * abs(typical(step) if (step := slope(at, axis)) is not None else 1)
+            for at, stride in zip(load.index, self.place(load.tensor).strides, strict=True)
+            if moves(at, axis)
+        ]
+        return min(steps, default=None)
+
+    def by_stride(self, axes: Sequence[Axis], exprs: Sequence[Any]) -> tuple[Axis, ...]:
+        """`axes` in the memory order of the largest variable tensor that `exprs` read. Others keep their places."""
+        candidates = [load for load in loads(exprs) if load.tensor not in self.constants] or loads(exprs)
+        if not candidates:
+            return tuple(axes)
+        main = max(candidates, key=lambda load: typical(points(load.free.intersection(axes))))
+        strides = {axis: stride for axis in axes if (stride := self.stride(main, axis)) is not None}
+        ordered = iter(sorted(strides, key=lambda axis: -strides[axis]))
+        return tuple(next(ordered) if axis in strides else axis for axis in axes)
+
+    def to_reads(self, exprs: Sequence[Any], innermost: Axis | None = None) -> tuple[Any, ...]:
+        """Turns loads into reads of buffers. Constants are laid out contiguously along `innermost`."""
+
+        def rule(expr: Any) -> Any:
+            match expr:
+                case Load(tensor, index):
+                    along = [innermost is not None and moves(at, innermost) for at in index]
+                    is_movable = tensor in self.constants and not any(isinstance(e, Lookup) for e in walk(index))
+                    placement = self.place(
+                        tensor, sorted(range(tensor.rank), key=along.__getitem__) if is_movable else None
+                    )
+                    return placement.buffer.read(placement.offset(index), expr.inside)
+                case Apply("select", dtype, (condition, Read() as read, zero)) if zero is const(0, dtype):
+                    if condition.free <= read.free:
+                        return read.buffer.read(read.offset, all_of((condition, read.when)))
+            return None
+
+        return rewrite(exprs, rule)

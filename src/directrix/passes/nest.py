@@ -1,0 +1,96 @@
+"""Reshapes loop nests: splitting axes removes divisions from indices, and merging them lengthens inner loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..ir.expr import free, rewrite, substitute_all, walk
+from ..ir.graph import Node, Scatter
+from ..ir.index import Axis, Index, Quotient, Remainder, Size, exact_quotient, points, slope, unflatten
+from ..ir.loops import Contract, Fold, Reduce, Scan
+
+Axes = tuple[Axis, ...]
+Exprs = tuple[Any, ...]
+
+
+def scan_axes(exprs: Exprs) -> set[Axis]:
+    return {expr.axis for expr in walk(exprs) if isinstance(expr, Scan)}
+
+
+def ordered_axes(node: Node) -> set[Axis]:
+    """The axes of `node` whose points are not independent."""
+    if not isinstance(node, Scatter):
+        return scan_axes(node.expressions())
+    if node.distinct:
+        return set()
+    own = set(node.axes)
+    # Points that differ along such an axis write different elements.
+    return own.difference(
+        axis for at in node.index for axis in own if free(at) & own == {axis} and type(slope(at, axis)) is int
+    )
+
+
+def row_axes(axes: Sequence[Axis], exprs: Exprs) -> frozenset[Axis] | None:
+    """The axes that the outermost reductions of a nest depend on, or None if it has none."""
+    outermost = walk(exprs, lambda expr: not isinstance(expr, Reduce | Fold))
+    rows = [expr.free.intersection(axes) for expr in outermost if isinstance(expr, Reduce | Fold)]
+    return min(rows, key=len) if rows else None
+
+
+def split_axes(axes: Axes, exprs: Exprs) -> tuple[Axes, Exprs]:
+    """Splits each axis that an index divides evenly."""
+    fixed = scan_axes(exprs)
+    for expr in walk(exprs):
+        if isinstance(expr, Quotient | Remainder) and isinstance(axis := expr.left, Axis) and axis in axes:
+            count = exact_quotient(axis.extent, expr.right)
+            if count is not None and count != 1 and axis not in fixed:
+                outer, inner, at = Axis(count), Axis(expr.right), axes.index(axis)
+                exprs = substitute_all(exprs, {axis: outer * expr.right + inner})
+                return split_axes((*axes[:at], outer, inner, *axes[at + 1 :]), exprs)
+    return axes, exprs
+
+
+def _indices(exprs: Exprs) -> list[Size]:
+    return [expr for expr in walk(exprs, lambda expr: not isinstance(expr, Index)) if isinstance(expr, Index)]
+
+
+def are_adjacent(outer: Axis, inner: Axis, exprs: Exprs) -> bool:
+    """Whether every index sees the two axes as one."""
+    for index in _indices(exprs):
+        step, stride = slope(index, inner), slope(index, outer)
+        if step is None or stride is None or stride != step * inner.extent or {outer, inner} & free(step):
+            return False
+    return True
+
+
+def merge_axes(axes: Axes, exprs: Exprs) -> tuple[Axes, Exprs]:
+    merged, fixed = list(axes[:1]), scan_axes(exprs)
+    for inner in axes[1:]:
+        outer = merged[-1]
+        if fixed.isdisjoint((outer, inner)) and are_adjacent(outer, inner, exprs):
+            merged[-1] = Axis(outer.extent * inner.extent)
+            exprs = substitute_all(exprs, {outer: 0, inner: merged[-1]})
+        else:
+            merged.append(inner)
+    return tuple(merged), exprs
+
+
+def flatten_axes(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Size]]:
+    """One axis that runs through all of `axes`, and what to substitute for each."""
+    flat = Axis(points(axes))
+    return flat, dict(zip(axes, unflatten(flat, [axis.extent for axis in axes]), strict=True))
+
+
+def in_reductions(exprs: Exprs, change: Any, kinds: Any = Reduce | Contract) -> Exprs:
+    """Applies `change(axes, exprs) -> (axes, exprs)` to the nest of each reduction."""
+
+    def rule(loop: Any) -> Any:
+        if not isinstance(loop, kinds):
+            return None
+        if isinstance(loop, Reduce):
+            return Reduce(*change(loop.axes, loop.values), loop.combiner)
+        axes, (left, right) = change(loop.axes, (loop.left, loop.right))
+        return Contract(axes, left, right, loop.dtype)
+
+    return rewrite(exprs, rule)

@@ -1,0 +1,45 @@
+"""The order of the passes. With DIRECTRIX_DEBUG set, each stage is printed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+
+from ..ir.graph import Block
+from ..ir.kernel import Plan
+from ..ir.printer import show
+from ..ir.verify import verify
+from .fuse import fuse
+from .lower import lower
+from .machine import Machine
+from .memory import plan_memory
+from .simplify import simplify
+from .sorting import expand_sorts
+from .split import split_long_reductions
+
+STAGES: tuple[Callable[[Block], Block], ...] = (simplify, expand_sorts, split_long_reductions, fuse)
+
+
+def trace(title: str, text: Callable[[], str]) -> None:
+    if os.environ.get("DIRECTRIX_DEBUG"):
+        print(f"==== {title}\n{text()}", file=sys.stderr)
+
+
+def _verified(title: str, program: Block) -> Block:
+    trace(title, lambda: show(program))
+    verify(program)
+    return program
+
+
+def optimize(program: Block) -> Block:
+    program = _verified("traced", program)
+    for stage in STAGES:
+        program = _verified(stage.__name__, stage(program))
+    return program
+
+
+def make_plan(program: Block, machine: Machine) -> Plan:
+    plan = plan_memory(lower(optimize(program), machine))
+    trace("plan", lambda: show(plan))
+    return plan

@@ -1,0 +1,54 @@
+"""Splits a long reduction with few results in two, so that its first part can run in parallel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.build import tabulate
+from ..ir.expr import rewrite, substitute, substitute_all, walk
+from ..ir.graph import Block, Map, Node, Tensor
+from ..ir.index import Size, ceil_div, points, typical, unflatten
+from ..ir.loops import Looping, Reduce, reduce_tuples
+from ..ir.scalar import Scalar, reaches, select
+from .expansion import expand
+
+_FEW_RESULTS, _LONG, _PART = 64, 1 << 16, 1 << 13
+
+
+def _in_two_steps(node: Node) -> Tensor | None:
+    if not isinstance(node, Map) or typical(node.output.size) >= _FEW_RESULTS:
+        return None
+    loops = [expr for expr in walk([node.value]) if isinstance(expr, Looping)]
+    if len(loops) != 1 or not isinstance(whole := loops[0], Reduce) or len(whole.values) > 1:
+        return None
+    if typical(points(whole.axes)) < _LONG:
+        return None
+    extents = [axis.extent for axis in whole.axes]
+    # Whole inner axes stay together; the first one that does not fit in a part is cut.
+    cut = max(at for at in range(len(extents)) if typical(points(whole.axes[at:])) > _PART)
+    span = _PART // typical(points(whole.axes[cut + 1 :]))
+    outer = [*extents[:cut], ceil_div(extents[cut], span)]
+
+    def part(number: Size, *at: Size) -> Scalar:
+        *before, piece = unflatten(number, outer)
+
+        def term(step: Size, *after: Size) -> list[Scalar]:
+            position = piece * span + step
+            values = dict(zip(node.axes + whole.axes, (*at, *before, position, *after), strict=True))
+            value = substitute(whole.values[0], values)
+            return [select(reaches(extents[cut] - 1, position), value, whole.combiner.identity[0])]
+
+        return reduce_tuples([span, *extents[cut + 1 :]], term, whole.combiner)[0]
+
+    parts = tabulate((points(whole.axes[:cut]) * outer[-1], *node.output.shape), part)
+
+    def finish(*at: Size) -> Any:
+        total = reduce_tuples(parts.shape[:1], lambda number: [parts[(number, *node.axes)]], whole.combiner)
+        value = rewrite([node.value], lambda expr: total if expr is whole else None)
+        return substitute_all(value, dict(zip(node.axes, at, strict=True)))[0]
+
+    return tabulate(node.output.shape, finish)
+
+
+def split_long_reductions(program: Block) -> Block:
+    return expand(program, _in_two_steps)

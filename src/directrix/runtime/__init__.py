@@ -1,0 +1,1 @@
+"""Models, contexts, and the cache of compiled code."""

@@ -1,0 +1,72 @@
+"""From a trace to an executable."""
+
+from __future__ import annotations
+
+from ..backends.device import HEADER, Progress, Target
+from ..backends.frame import FrameLayout
+from ..ir.index import LARGEST_SIZE, Symbol
+from ..ir.kernel import buffers_in
+from ..passes.pipeline import make_plan
+from ..passes.precision import narrow_products
+from .executable import Executable, Output, Segment
+from .tracing import Trace
+from .weights import Weights
+
+
+def _guard(trace: Trace, frame: FrameLayout) -> str:
+    claims = []
+    for slot, (fact, size) in enumerate(trace.facts.items(), HEADER):
+        if frame.formula(size) != f"f[{slot}]":
+            claims.append(f"f[{slot}] == {frame.formula(size)}")
+        elif fact.is_value:
+            claims.append(f"0 <= f[{slot}] <= {LARGEST_SIZE}")
+    claims += (f"{frame.formula(size)} {relation} 0" for size, relation in trace.guards)
+    return " and ".join(claims) or "True"
+
+
+def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights, progress: Progress) -> Executable:
+    program = narrow_products(trace.program, target.half) if is_half and target.half else trace.program
+    plan = make_plan(program, target.machine())
+    given = {size: at for at, size in reversed(list(enumerate(trace.facts.values()))) if isinstance(size, Symbol)}
+    frame = FrameLayout(plan, given, len(trace.facts))
+    code = target.compile(plan, frame, progress)
+
+    first_use = {
+        buffer: number
+        for number, segment in reversed(list(enumerate(plan.segments)))
+        for step in segment.steps
+        for buffer in buffers_in(step)
+    }
+    outputs = (
+        Output(
+            frame.addresses[buffer],
+            buffer.dtype,
+            f"({''.join(f'{frame.formula(size)},' for size in tensor.shape)})",
+            first_use.get(buffer, len(plan.segments) - 1),
+        )
+        for buffer, tensor in zip(plan.outputs, program.results, strict=True)
+    )
+    segments = (
+        Segment(
+            frame.addresses[segment.workspace],
+            frame.formula(segment.workspace.length),
+            None if segment.measures is None else frame.sizes[segment.measures],
+        )
+        for segment in plan.segments
+    )
+    constants = plan.constants()
+    digests = weights.add(buffer.contents for buffer in constants if buffer.contents is not None)
+    return Executable(
+        ranks=tuple(tensor.rank for tensor in program.parameters),
+        facts={fact: size if isinstance(size, int) else None for fact, size in trace.facts.items()},
+        guard=_guard(trace, frame),
+        frame_length=frame.length,
+        input_slots=tuple(frame.addresses[buffer] for buffer in plan.inputs),
+        outputs=tuple(outputs),
+        status_slot=frame.addresses[plan.status],
+        segments=tuple(segments),
+        constants={frame.addresses[buffer]: digest for buffer, digest in zip(constants, digests, strict=True)},
+        locations={digest: weights.locations[digest] for digest in digests},
+        messages=tuple(plan.messages),
+        code=code,
+    )

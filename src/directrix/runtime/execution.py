@@ -1,0 +1,117 @@
+"""Runs compiled variants for one context: fills the frame, provides the memory, and launches each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backends.device import CANCELLED, HEADER, Action, Device, Memory
+from ..backends.memory import empty
+from ..ir.errors import Error
+from .values import DeviceArray
+from .variants import Variant
+from .weights import Weights
+
+
+class Residence:
+    """The code and weights that a model has put on a device. Its contexts share them."""
+
+    def __init__(self, device: Device, weights: Weights) -> None:
+        self.device, self._weights = device, weights
+        self._blobs: dict[str, Memory] = {}
+        self._code: dict[Variant, Any] = {}
+
+    def code(self, variant: Variant) -> Any:
+        return self._code.get(variant) or self._code.setdefault(variant, self.device.load(variant.executable.code))
+
+    def address(self, digest: str) -> int:
+        blob, offset = self._weights.locations[digest]
+        memory = self._blobs.get(blob) or self._blobs.setdefault(blob, self.device.hold(self._weights.blobs[blob]))
+        return memory.address + offset
+
+
+class Execution:
+    def __init__(self, residence: Residence, threads: int) -> None:
+        self._residence, self._queue = residence, residence.device.queue(threads)
+        self._frames: dict[Variant, tuple[memoryview, list[Action]]] = {}
+        self._workspaces: dict[int, Memory] = {}
+        self._running: memoryview | None = None
+        self._messages: Sequence[str] = ()
+        self._status = memoryview(self._queue.status)
+
+    def _frame(self, variant: Variant) -> tuple[memoryview, list[Action]]:
+        executable, code = variant.executable, self._residence.code(variant)
+        frame = np.zeros(executable.frame_length, np.int64)
+        frame[executable.status_slot] = self._queue.status_address
+        for slot, digest in executable.constants.items():
+            frame[slot] = self._residence.address(digest)
+        launchers = [self._queue.launcher(code, number, frame) for number in range(len(executable.segments))]
+        return self._frames.setdefault(variant, (memoryview(frame), launchers))
+
+    def _workspace(self, number: int, nbytes: int) -> int:
+        memory = self._workspaces.get(number)
+        if memory is None or memory.nbytes < nbytes:
+            # With room to spare, as sizes that grew once tend to grow again.
+            wanted = nbytes if memory is None else nbytes + min(nbytes, 1 << 28)
+            memory = self._workspaces[number] = self._residence.device.allocate(wanted)
+        return memory.address
+
+    def cancel(self) -> None:
+        if (frame := self._running) is not None:
+            frame[CANCELLED] = 1
+
+    def _finish(self) -> None:
+        frame, status = self._running, self._status
+        if frame is not None and (status[0] or frame[CANCELLED]):
+            message = "the evaluation was cancelled" if frame[CANCELLED] else self._messages[status[0] - 1]
+            status[0] = frame[CANCELLED] = 0
+            raise Error(message)
+
+    def run(
+        self, variant: Variant, sizes: list[int], inputs: Sequence[Any], provide: Callable[[int, tuple[int, ...]], Any]
+    ) -> tuple[list[Any], list[Action]]:
+        """The outputs, and the actions that made them. `provide(number, shape)` may supply an output's memory."""
+        executable, queue = variant.executable, self._queue
+        frame, launchers = self._frames.get(variant) or self._frame(variant)
+        self._running, self._messages = frame, executable.messages
+        frame[CANCELLED] = 0
+        for slot in range(HEADER, len(sizes)):
+            frame[slot] = sizes[slot]
+        actions: list[Action | None] = []
+        for slot, array in zip(executable.input_slots, inputs, strict=True):
+            frame[slot], upload = (
+                (array.memory.address, None) if type(array) is DeviceArray else queue.send(slot, array)
+            )
+            actions.append(upload)
+        outputs: list[Any] = [None] * len(executable.outputs)
+        downloads = []
+        for number, segment in enumerate(executable.segments):
+            for at, (slot, dtype, _, first_segment) in enumerate(executable.outputs):
+                if first_segment == number:
+                    shape = variant.output_shapes[at](sizes)
+                    if (array := provide(at, shape)) is None:
+                        array = empty(shape, dtype.numpy)
+                    outputs[at] = array
+                    if type(array) is DeviceArray:
+                        frame[slot] = array.memory.address
+                    else:
+                        frame[slot], download = queue.receive(slot, array)
+                        downloads.append(download)
+            frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](sizes))
+            actions.append(launchers[number])
+            if segment.measure_slot is not None:
+                self.repeat([action for action in (*actions, queue.wait) if action])
+                actions = []
+                sizes.append(self._status[1])
+                frame[segment.measure_slot] = sizes[-1]
+        performed = [action for action in (*actions, *downloads, queue.wait) if action]
+        self.repeat(performed)
+        return outputs, performed
+
+    def repeat(self, actions: Sequence[Action]) -> None:
+        """Performs the latest run's actions again."""
+        for action in actions:
+            action()
+        self._finish()

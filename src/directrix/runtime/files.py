@@ -1,0 +1,75 @@
+"""The bytes of a model, identified by their digest and read again only when needed."""
+
+from __future__ import annotations
+
+import mmap
+import weakref
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from ..ir.errors import Error
+
+_KEPT_IN_MEMORY = 1 << 25
+
+
+def digest_of(data: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+class Contents:
+    def __init__(self, data: bytes, path: Path | None = None) -> None:
+        self._data, self._path = data, path
+        self.name = str(path or "the model")
+        self.digest = digest_of(data)
+
+    @staticmethod
+    def of_file(path: Path) -> Contents:
+        try:
+            if path.stat().st_size <= _KEPT_IN_MEMORY:
+                return Contents(path.read_bytes(), path.absolute())
+            return _OpenFile(path.absolute())
+        except OSError as error:
+            raise Error(f"cannot read {path}: {error.strerror}") from None
+
+    def read(self) -> bytes:
+        return self._data
+
+    def beside(self, name: str) -> Contents:
+        """The file that a model refers to as `name`."""
+        if self._path is None:
+            raise Error(f"the model keeps weights in {name!r}, so it must be loaded by its path")
+        relative = Path(name)
+        if relative.anchor or ".." in relative.parts or "\0" in name:
+            raise Error(f"{self.name} keeps weights in {name!r}, which is outside its folder")
+        # Model hubs keep a model and its weights as links into one store, so either folder will do.
+        path = self._path.parent / relative
+        if not any(
+            path.resolve().is_relative_to(home) for home in (self._path.parent.resolve(), self._path.resolve().parent)
+        ):
+            raise Error(f"{self.name} keeps weights in {name!r}, which links outside its folder")
+        return Contents.of_file(path)
+
+
+class _OpenFile(Contents):
+    """Stays open, so that it can still be read after being renamed, replaced or deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.name, self._handle = path, str(path), path.open("rb", buffering=0)
+        weakref.finalize(self, self._handle.close)
+        hasher = xxhash.xxh3_128()
+        while piece := self._handle.read(1 << 18):
+            hasher.update(piece)
+        self.digest = hasher.hexdigest()
+
+    def read(self) -> bytes:
+        # Mapped, because forked processes share the file's position.
+        try:
+            with mmap.mmap(self._handle.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                data = mapped[:]
+        except ValueError:
+            data = b""
+        if digest_of(data) != self.digest:
+            raise Error(f"{self.name} was overwritten after it was loaded; load it again")
+        return data

@@ -1,0 +1,159 @@
+"""Models."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..backends.device import Device, Progress, Target
+from ..ir.errors import Error
+from .cache import Folder
+from .context import Context
+from .devices import find_device, find_target
+from .executable import Fact
+from .execution import Residence
+from .signature import Port, Signature
+from .values import check_shape, unknown_name
+from .variants import Variant, Variants
+
+if TYPE_CHECKING:
+    from .tracing import Tracer, Varies
+
+MOST_THREADS = 1024
+# Distinct and above one, so that no two free dimensions look alike and none looks broadcast.
+_EXAMPLE_SIZE = 32
+
+
+def available_processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Engine:
+    """What a model's contexts share: its compiled variants, and their presence on each device."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        tracer: Tracer,
+        threads: int,
+        is_half: bool,
+        cache: Folder | None,
+        release: Callable[[], None],
+    ) -> None:
+        self.signature, self.threads = signature, threads
+        self._tracer, self._is_half, self._cache, self._release = tracer, is_half, cache, release
+        self.progress: Progress = lambda done, total: None
+        self.variants: dict[str, Variants] = {}
+        self._residences: dict[str, Residence] = {}
+
+    def for_target(self, target: Target) -> Variants:
+        fresh = Variants(self.signature, self._tracer, target, self._is_half, self._cache)
+        return self.variants.setdefault(target.name, fresh)
+
+    def on(self, device: Device) -> tuple[Variants, Residence]:
+        variants = self.for_target(device.target)
+        return variants, self._residences.setdefault(device.name, Residence(device, variants.weights))
+
+    def obtain(
+        self, variants: Variants, arrays: Sequence[Any], varies: Varies | None = None
+    ) -> tuple[Variant, list[int]]:
+        for port, array in zip(self.signature.inputs, arrays, strict=False):
+            check_shape(port, array.shape)
+        try:
+            return variants.obtain(arrays, self.progress, varies)
+        finally:
+            self._release()
+
+
+class Model:
+    """A loaded model. Any number of threads may call `run` at once.
+
+    `release` lets go of whatever `tracer` can rebuild, once a compile is over.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        tracer: Tracer,
+        device: Device,
+        threads: int | None = None,
+        precision: str = "full",
+        cache: Folder | None = None,
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        if precision not in ("full", "half"):
+            raise Error(f"precision is 'full' or 'half', not {precision!r}")
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+            raise Error(f"threads is a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+        self._engine = Engine(signature, tracer, threads or available_processors(), precision == "half", cache, release)
+        self._device = device
+        self._idle: list[Context] = []
+        self._state_lock = threading.Lock() if signature.state else None
+        self.inputs: tuple[Port, ...] = signature.inputs
+        self.outputs: tuple[Port, ...] = signature.outputs
+        self.description: str = signature.description
+        self.metadata: Mapping[str, str] = signature.metadata
+
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    @property
+    def compilations(self) -> int:
+        """How many times this object has run the compiler. Variants found in the cache do not count."""
+        return sum(variants.compilations for variants in self._engine.variants.values())
+
+    def on_progress(self, report: Progress) -> None:
+        """Has `report(done, total)` called while the model compiles."""
+        self._engine.progress = report
+
+    def context(self, device: str | None = None) -> Context:
+        return Context(self._engine, self._device if device is None else find_device(device))
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The outputs for `inputs`, by name and in the model's order. They are new arrays."""
+        if self._state_lock is None:
+            return self._run(inputs)
+        # Taking turns keeps to one context, and so to one state.
+        with self._state_lock:
+            return self._run(inputs)
+
+    def _run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self.context()
+        try:
+            return context.run(inputs)
+        finally:
+            self._idle.append(context)
+
+    def compile(self, target: str | None = None, dimensions: Mapping[str, int] | None = None) -> None:
+        """Fills the cache ahead of time. Free dimensions that `dimensions` does not fix may have any size later."""
+        signature, fixed = self._engine.signature, dict(dimensions or {})
+        ports = signature.inputs + signature.state
+        names = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
+        for name, value in fixed.items():
+            if name not in names:
+                raise unknown_name(name, "free dimension", names)
+            if not isinstance(value, int) or value < 0:
+                raise Error(f"the dimension {name!r} cannot have the size {value!r}")
+        sizes: dict[Any, int] = {name: _EXAMPLE_SIZE * (at + 1) for at, name in enumerate((None, *names))} | fixed
+        declared = []
+        for port in ports:
+            if port.shape is None:
+                raise Error(f"the rank of {port.name!r} is not declared, so the model compiles only when it runs")
+            declared.append(port.shape)
+
+        def varies(fact: Fact, _: int) -> bool:
+            size = declared[fact.input][fact.position]
+            return not isinstance(size, int) and size not in fixed
+
+        shapes = [SimpleNamespace(shape=tuple(sizes.get(size, size) for size in shape)) for shape in declared]
+        variants = self._engine.for_target(self._device.target if target is None else find_target(target))
+        self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))

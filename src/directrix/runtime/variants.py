@@ -1,0 +1,129 @@
+"""A model's compiled variants for one target, and the choice among them.
+
+The first call is compiled for exactly its sizes. Whatever then differs in a later call becomes a run-time argument, so
+a model compiles at most once more for each of its free dimensions.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..backends.device import HEADER, Progress, Target
+from .cache import Folder
+from .executable import Executable, Fact
+from .files import digest_of
+from .signature import Signature
+from .weights import Weights
+
+if TYPE_CHECKING:
+    from .tracing import Tracer, Varies
+
+# Compiling holds the GIL anyway. A fork waits for it to end, so that the child inherits no half-made state.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+
+def _function(formula: str) -> Callable[[list[int]], Any]:
+    # Formulas hold only numbers and operators; no text from a model reaches them.
+    return eval(f"lambda f: {formula}", {"__builtins__": {"min": min, "max": max}})
+
+
+class Variant:
+    """An executable with its formulas ready to call."""
+
+    def __init__(self, executable: Executable) -> None:
+        self.executable = executable
+        self.peeks = [fact for fact in executable.facts if fact.is_value]
+        self.output_shapes = [_function(output.shape) for output in executable.outputs]
+        self.workspace_bytes = [_function(segment.workspace_bytes) for segment in executable.segments]
+        self._guard = _function(executable.guard)
+
+    def sizes_for(self, arrays: Sequence[Any]) -> list[int] | None:
+        """The start of the frame for a call on `arrays`, or None if this variant cannot serve it."""
+        sizes = [0] * HEADER
+        for array, rank in zip(arrays, self.executable.ranks, strict=True):
+            if len(array.shape) != rank:
+                return None
+            sizes += array.shape
+        for number, position, _ in self.peeks:
+            if not isinstance(arrays[number], np.ndarray) or position >= arrays[number].size:
+                return None
+            sizes.append(int(arrays[number].flat[position]))
+        return sizes if self._guard(sizes) else None
+
+
+class Variants:
+    def __init__(
+        self, signature: Signature, tracer: Tracer, target: Target, is_half: bool, cache: Folder | None
+    ) -> None:
+        self._signature, self._tracer, self._target, self._cache = signature, tracer, target, cache
+        self._is_half = is_half and target.half is not None
+        self._prefix = f"{target.name}-{'half' if self._is_half else 'full'}-"
+        self.weights = Weights(cache)
+        self._ready: list[Variant] = []
+        self._cached: dict[str, Variant] = {}
+        self.compilations = 0
+
+    def find(self, arrays: Sequence[Any]) -> tuple[Variant, list[int]] | None:
+        for variant in self._ready:
+            if (sizes := variant.sizes_for(arrays)) is not None:
+                return variant, sizes
+        return None
+
+    def obtain(
+        self, arrays: Sequence[Any], progress: Progress, varies: Varies | None = None
+    ) -> tuple[Variant, list[int]]:
+        """The variant for `arrays`, from the cache or the compiler. With `varies`, it is at least that generic."""
+        with _compiling:
+            self._read_cache()
+            for variant in (*self._ready, *self._cached.values()):
+                if (sizes := variant.sizes_for(arrays)) is not None and self._is_generic_enough(variant, varies):
+                    if variant in self._ready:
+                        return variant, sizes
+                    if self.weights.recall(variant.executable.locations):
+                        self._ready.append(variant)
+                        return variant, sizes
+            variant = Variant(self._compile(arrays, progress, varies or self._has_varied))
+            # The traced graph is cyclic, and holds every weight.
+            if sum(blob.nbytes for blob in self.weights.blobs.values()) > 1 << 24:
+                gc.collect()
+            self._ready.append(variant)
+            sizes = variant.sizes_for(arrays)
+            assert sizes is not None
+            return variant, sizes
+
+    @staticmethod
+    def _is_generic_enough(variant: Variant, varies: Varies | None) -> bool:
+        pinned = ((fact, value) for fact, value in variant.executable.facts.items() if value is not None)
+        return varies is None or not any(varies(fact, value) for fact, value in pinned)
+
+    def _read_cache(self) -> None:
+        for name in self._cache.names(self._prefix) if self._cache else ():
+            if self._cache and name not in self._cached and (executable := self._cache.read(name)):
+                self._cached[name] = Variant(executable)
+
+    def _has_varied(self, fact: Fact, value: int) -> bool:
+        known = (variant.executable.facts for variant in (*self._ready, *self._cached.values()))
+        return any(facts.get(fact, value) != value for facts in known)
+
+    def _compile(self, arrays: Sequence[Any], progress: Progress, varies: Varies) -> Executable:
+        from .compiler import compile_trace
+        from .tracing import Trace
+
+        progress(0, 1)
+        trace = Trace(self._signature, self._tracer, arrays, varies)
+        executable = compile_trace(trace, self._target, self._is_half, self.weights, progress)
+        self.compilations += 1
+        if self._cache:
+            self._cache.write(self._prefix + digest_of(f"{executable.ranks} {executable.guard}".encode()), executable)
+        progress(1, 1)
+        return executable

@@ -1,0 +1,50 @@
+"""Packed constants, identified by their contents, so that a model's variants share one copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ..backends.memory import ALIGNMENT, aligned_bytes
+from .cache import Folder
+from .executable import Location
+from .files import digest_of
+
+
+class Weights:
+    def __init__(self, cache: Folder | None) -> None:
+        self._cache = cache
+        self.blobs: dict[str, np.ndarray] = {}
+        self.locations: dict[str, Location] = {}
+
+    def add(self, arrays: Iterable[np.ndarray]) -> list[str]:
+        """The digest of each array. New ones go into one blob, in order, as kernels prefetch past their own."""
+        arrays = list(arrays)
+        blob = aligned_bytes(sum(array.nbytes + ALIGNMENT for array in arrays))
+        digests, offsets, end = [], {}, 0
+        for array in arrays:
+            place = blob[end : end + array.nbytes]
+            place.view(array.dtype).reshape(array.shape)[...] = array
+            digests.append(digest_of(place))
+            if digests[-1] not in self.locations and digests[-1] not in offsets:
+                offsets[digests[-1]] = end
+                blob[end + array.nbytes :][:ALIGNMENT] = 0
+                end += array.nbytes + -array.nbytes % ALIGNMENT
+        if offsets:
+            blob = blob[: max(end, ALIGNMENT)]
+            name = digest_of(blob)
+            self.blobs[name] = blob
+            self.locations.update((digest, Location(name, offset)) for digest, offset in offsets.items())
+            if self._cache:
+                self._cache.write_blob(name, blob)
+        return digests
+
+    def recall(self, locations: Mapping[str, Location]) -> bool:
+        """Loads cached constants, and tells whether they were all intact."""
+        for name in {location.blob for location in locations.values()}.difference(self.blobs):
+            if self._cache is None or (blob := self._cache.read_blob(name)) is None:
+                return False
+            self.blobs[name] = blob
+        self.locations = {**locations, **self.locations}
+        return True
