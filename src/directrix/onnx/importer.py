@@ -49,11 +49,11 @@ def _text(value: Any) -> Any:
 
 
 class OnnxModel:
-    def __init__(self, data: bytes, name: str, read_file: Callable[[str], bytes]) -> None:
+    def __init__(self, data: memoryview, name: str, read_file: Callable[[str], memoryview]) -> None:
         try:
             proto = onnx.ModelProto.FromString(data)
         except DecodeError:
-            is_pointer = data.startswith(b"version https://git-lfs")
+            is_pointer = bytes(data[:64]).startswith(b"version https://git-lfs")
             cause = (
                 "it is a Git LFS pointer; run `git lfs pull`"
                 if is_pointer

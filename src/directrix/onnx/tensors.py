@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from ..ir.dtypes import DType
 from ..ir.errors import Error
@@ -26,7 +27,7 @@ def external_fields(proto: onnx.TensorProto) -> dict[str, str] | None:
     return {"location": "", **{entry.key: entry.value for entry in proto.external_data}}
 
 
-def to_array(proto: onnx.TensorProto, read_file: Callable[[str], bytes]) -> np.ndarray:
+def to_array(proto: onnx.TensorProto, read_file: Callable[[str], memoryview]) -> np.ndarray:
     dtype = element_type(proto.data_type).numpy
     try:
         if min(proto.dims, default=0) < 0:
@@ -37,3 +38,14 @@ def to_array(proto: onnx.TensorProto, read_file: Callable[[str], bytes]) -> np.n
         return np.frombuffer(read_file(fields["location"]), dtype, count, offset).reshape(proto.dims)
     except (ValueError, OverflowError) as error:
         raise Error(f"the data of the tensor {proto.name!r} is truncated or damaged: {error}") from None
+
+
+def parse_tensor(data: bytes) -> np.ndarray:
+    """A TensorProto saved by itself."""
+    try:
+        proto = onnx.TensorProto.FromString(data)
+    except DecodeError:
+        raise Error("it is not an ONNX tensor") from None
+    if external_fields(proto) is not None:
+        raise Error("the tensor keeps its data in another file")
+    return to_array(proto, lambda _: memoryview(b""))

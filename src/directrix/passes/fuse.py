@@ -22,6 +22,10 @@ _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
 _ENOUGH_ROWS, _SMALL_NEST = 16, 1 << 15
 
 
+def _axes_of(node: Node) -> frozenset[Axis]:
+    return frozenset(axis for axis in getattr(node, "axes", ()) if axis.extent != 1)
+
+
 class Site(NamedTuple):
     """A load in `reader`, inside `loop`, evaluated for each point of `scope`."""
 
@@ -32,7 +36,7 @@ class Site(NamedTuple):
 
     @property
     def own_axes(self) -> frozenset[Axis]:
-        return frozenset(getattr(self.reader, "axes", ()))
+        return _axes_of(self.reader)
 
     @property
     def varies_along(self) -> frozenset[Axis]:
@@ -51,7 +55,7 @@ def _sites(reader: Node, tensor: Tensor) -> list[Site]:
                 inner = expr.free & scope | {axis for axis in expr.binds() if isinstance(axis, Axis)}
                 yield from search(expr.children, inner, expr)
 
-    return list(dict.fromkeys(search(reader.expressions(), frozenset(getattr(reader, "axes", ())), None)))
+    return list(dict.fromkeys(search(reader.expressions(), _axes_of(reader), None)))
 
 
 def _takes_product(site: Site) -> bool:
@@ -74,27 +78,35 @@ def _takes_reduction(site: Site) -> bool:
     return rows == axes or typical(points(rows)) >= _ENOUGH_ROWS or typical(points(axes)) <= _SMALL_NEST
 
 
-class _Lineage:
-    """Which tensors are an element-wise function of a product or a reduction that nothing else reads."""
+def _heirs(block: Block, kind: type[Looping]) -> set[Tensor]:
+    """The tensors that hold a loop of this kind, or an element-wise function through which all its uses pass."""
+    readers = Counter([*block.results, *(tensor for node in block.nodes for tensor in node.inputs)])
+    heirs: set[Tensor] = set()
+    ancestor: dict[Tensor, Tensor] = {}
+    # For each ancestor, the reads of its descendants that are still to come.
+    unread: Counter[Tensor] = Counter()
+    for node in block.nodes:
+        if not isinstance(node, Map):
+            continue
+        loops = {type(expr) for expr in walk([node.value]) if isinstance(expr, Looping)}
+        found = [ancestor[tensor] for tensor in node.inputs if tensor in ancestor and tensor.size == node.output.size]
+        if loops == {kind}:
+            nearest = node.output
+        elif found and not loops:
+            nearest = min(found, key=lambda tensor: (unread[tensor] > found.count(tensor), -tensor.serial))
+            unread[nearest] -= found.count(nearest)
+        else:
+            continue
+        if not unread[nearest]:
+            heirs.add(node.output)
+        ancestor[node.output] = nearest
+        unread[nearest] += readers[node.output]
+    return heirs
 
-    def __init__(self, block: Block) -> None:
-        readers = Counter([*block.results, *(tensor for node in block.nodes for tensor in node.inputs)])
-        self.of_product: set[Tensor] = set()
-        self.of_reduction: set[Tensor] = set()
-        for node in block.nodes:
-            if not isinstance(node, Map):
-                continue
-            loops = {type(expr) for expr in walk([node.value]) if isinstance(expr, Looping)}
-            parents = [tensor for tensor in node.inputs if readers[tensor] == 1 and tensor.size == node.output.size]
-            for kind, heirs in ((Contract, self.of_product), (Reduce, self.of_reduction)):
-                if loops == {kind} or (not loops and not heirs.isdisjoint(parents)):
-                    heirs.add(node.output)
 
-
-def _should_inline(producer: Map, sites: list[Site], lineage: _Lineage) -> bool:
+def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_reduction: bool) -> bool:
     value, first = producer.value, sites[0]
     is_only_load = all(site.load is first.load and site.reader is first.reader for site in sites)
-    is_epilogue = producer.output in lineage.of_product
     if is_epilogue and is_only_load and _takes_product(first):
         return not contains([value], Reduce | Fold | Scan) and _has_room(first.reader)
     if is_view(value):
@@ -110,7 +122,7 @@ def _should_inline(producer: Map, sites: list[Site], lineage: _Lineage) -> bool:
     if any(isinstance(site.loop, Contract) for site in sites):
         is_plain = first.covers_at_most_once(first.varies_along) and not divides(first.load)
         return is_only_load and is_cheap(value) and is_plain and len(producer.inputs) == 1
-    if is_only_load and producer.output in lineage.of_reduction and _takes_reduction(first):
+    if is_only_load and follows_reduction and _takes_reduction(first):
         return True
     if not all(site.covers_at_most_once(site.scope) for site in sites):
         return is_only_load and is_cheap(value) and first.loop is None
@@ -131,7 +143,7 @@ def _absorb(reader: Node, producer: Map) -> Node:
 
 
 def fuse(block: Block) -> Block:
-    lineage = _Lineage(block)
+    epilogues, reduced = _heirs(block, Contract), _heirs(block, Reduce)
     stored = set(block.results)
     kernels: list[Node] = []
     readers: dict[Tensor, set[int]] = defaultdict(set)
@@ -139,7 +151,7 @@ def fuse(block: Block) -> Block:
         if isinstance(node, Map) and node.output not in stored:
             numbers = sorted(number for number in readers[node.output] if node.output in kernels[number].inputs)
             sites = [site for number in numbers for site in _sites(kernels[number], node.output)]
-            if not sites or _should_inline(node, sites, lineage):
+            if not sites or _should_inline(node, sites, node.output in epilogues, node.output in reduced):
                 for number in numbers:
                     kernels[number] = _absorb(kernels[number], node)
                 for tensor in node.inputs:

@@ -44,6 +44,12 @@ def _with_sign_of(magnitude: Scalar, x: Scalar) -> Scalar:
     return bits.reinterpret(x.dtype)
 
 
+def round_to_even(x: Scalar) -> Scalar:
+    """For back ends with no instruction for it. Adding a large number pushes the fraction out."""
+    large = 2.0**x.dtype.mantissa
+    return select(abs(x) < large, _with_sign_of(abs(x) + large - large, x), x)
+
+
 def _bias(dtype: DType) -> int:
     return (1 << dtype.bits - dtype.mantissa - 2) - 1
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 from ..backends.device import HEADER, Progress, Target
 from ..backends.frame import FrameLayout
 from ..ir.index import LARGEST_SIZE, Symbol
@@ -29,7 +31,12 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
     plan = make_plan(program, target.machine())
     given = {size: at for at, size in reversed(list(enumerate(trace.facts.values()))) if isinstance(size, Symbol)}
     frame = FrameLayout(plan, given, len(trace.facts))
-    code = target.compile(plan, frame, progress)
+    constants = plan.constants()
+    # Packing is copying and writing, which need no GIL.
+    with ThreadPoolExecutor(1) as packer:
+        packing = packer.submit(weights.add, [buffer.contents for buffer in constants if buffer.contents is not None])
+        code = target.compile(plan, frame, progress)
+        digests = packing.result()
 
     first_use = {
         buffer: number
@@ -54,8 +61,6 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
         )
         for segment in plan.segments
     )
-    constants = plan.constants()
-    digests = weights.add(buffer.contents for buffer in constants if buffer.contents is not None)
     return Executable(
         ranks=tuple(tensor.rank for tensor in program.parameters),
         facts={fact: size if isinstance(size, int) else None for fact, size in trace.facts.items()},

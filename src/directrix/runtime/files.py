@@ -33,8 +33,8 @@ class Contents:
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from None
 
-    def read(self) -> bytes:
-        return self._data
+    def read(self) -> memoryview:
+        return memoryview(self._data)
 
     def beside(self, name: str) -> Contents:
         """The file that a model refers to as `name`."""
@@ -63,13 +63,11 @@ class _OpenFile(Contents):
             hasher.update(piece)
         self.digest = hasher.hexdigest()
 
-    def read(self) -> bytes:
-        # Mapped, because forked processes share the file's position.
+    def read(self) -> memoryview:
         try:
-            with mmap.mmap(self._handle.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-                data = mapped[:]
-        except ValueError:
-            data = b""
+            data = memoryview(mmap.mmap(self._handle.fileno(), 0, access=mmap.ACCESS_READ))
+        except ValueError:  # It is empty now.
+            data = memoryview(b"")
         if digest_of(data) != self.digest:
             raise Error(f"{self.name} was overwritten after it was loaded; load it again")
         return data

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..backends.device import Memory
 from ..ir.errors import Error
+from .images import image_to_array
 from .signature import Port
 
 
@@ -53,6 +54,8 @@ def as_array(port: Port, value: Any) -> np.ndarray:
             array = np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError) as error:
             raise Error(f"cannot read the tensor given for {port.name!r} on the host: {error}") from None
+    elif hasattr(value, "getbands"):
+        return image_to_array(value, port)
     else:
         return _from_python(port, value)
     if array.dtype != port.dtype and array.dtype.newbyteorder("=") != port.dtype:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,9 +18,8 @@ class Weights:
         self.blobs: dict[str, np.ndarray] = {}
         self.locations: dict[str, Location] = {}
 
-    def add(self, arrays: Iterable[np.ndarray]) -> list[str]:
+    def add(self, arrays: Sequence[np.ndarray]) -> list[str]:
         """The digest of each array. New ones go into one blob, in order, as kernels prefetch past their own."""
-        arrays = list(arrays)
         blob = aligned_bytes(sum(array.nbytes + ALIGNMENT for array in arrays))
         digests, offsets, end = [], {}, 0
         for array in arrays:

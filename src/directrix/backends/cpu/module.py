@@ -8,9 +8,9 @@ from typing import Any
 
 from ...ir.index import Size, Symbol, least
 from ...ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Step
-from ...ir.printer import show
 from ...passes.pipeline import trace
 from ..device import CANCELLED, TEAM, THREADS, Progress
+from ..distinct import distinct_kernels
 from ..frame import FrameLayout
 from . import team
 from .assembler import Function, Value, literal
@@ -88,12 +88,12 @@ def _emit_kernel(module: _Module, name: str, kernel: Kernel) -> None:
 class _Driver:
     """Emits the function that runs a segment."""
 
-    def __init__(self, module: _Module, number: int, plan: Plan, frame: FrameLayout, names: dict[Kernel, str]) -> None:
-        self.module, self.plan, self.frame, self.names = module, plan, frame, names
+    def __init__(self, module: _Module, number: int, plan: Plan, frame: FrameLayout, numbers: dict[Kernel, int]) -> None:
+        self.module, self.plan, self.frame, self.numbers = module, plan, frame, numbers
         self.emitter = module.add(f"void @segment{number}(ptr %frame)")
         self.code = code = self.emitter.code
         self.emitter.bind({symbol: _slot(code, "%frame", at) for symbol, at in frame.sizes.items()})
-        most = max((len(kernel.sizes) + len(kernel.buffers) for kernel in names), default=0)
+        most = max((len(kernel.sizes) + len(kernel.buffers) for kernel in numbers), default=0)
         self.arguments = code.stack_memory(8 * (1 + most))
         code.store(_slot(code, "%frame", THREADS), self.arguments)
 
@@ -117,7 +117,7 @@ class _Driver:
             if isinstance(step, Kernel):
                 for at, value in enumerate((*map(emitter, step.sizes), *map(self._address, step.buffers)), 1):
                     code.store(value, code.address(self.arguments, "i64", at))
-                code.call(f"{self.names[step]}.run", [_slot(code, "%frame", TEAM, "ptr"), self.arguments])
+                code.call(f"kernel{self.numbers[step]}.run", [_slot(code, "%frame", TEAM, "ptr"), self.arguments])
             elif isinstance(step, Choose):
                 flag = self._flag(step.condition)
                 for condition, arm in ((flag, step.if_true), (code.binary("xor", flag, 1), step.if_false)):
@@ -144,24 +144,21 @@ def _team_object(target: CpuTarget) -> bytes:
 def compile_plan(plan: Plan, frame: FrameLayout, target: CpuTarget, progress: Progress) -> Sequence[Any]:
     """Object files, the number of segments that they define, and the thread pool's object file."""
     machine = CpuMachine(target.traits)
-    distinct: dict[str, Kernel] = {}
-    twins = {kernel: distinct.setdefault(show(kernel), kernel) for kernel in plan.kernels()}
-    names = {kernel: f"kernel{at}" for at, kernel in enumerate(distinct.values())}
+    kernels, numbers = distinct_kernels(plan)
     objects = []
 
     def finish(module: _Module) -> None:
         trace("llvm", module.text)
         objects.append(assemble(module.text(), target))
 
-    kernels = list(names)
     for start in range(0, len(kernels), _KERNELS_PER_OBJECT):
         progress(start, len(kernels))
         module = _Module(machine)
-        for kernel in kernels[start : start + _KERNELS_PER_OBJECT]:
-            _emit_kernel(module, names[kernel], kernel)
+        for number, kernel in enumerate(kernels[start : start + _KERNELS_PER_OBJECT], start):
+            _emit_kernel(module, f"kernel{number}", kernel)
         finish(module)
-    module, callees = _Module(machine), {kernel: names[twin] for kernel, twin in twins.items()}
+    module = _Module(machine)
     for number, segment in enumerate(plan.segments):
-        _Driver(module, number, plan, frame, callees).run(segment.steps)
+        _Driver(module, number, plan, frame, numbers).run(segment.steps)
     finish(module)
     return objects, len(plan.segments), _team_object(target)

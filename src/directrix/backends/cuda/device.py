@@ -1,0 +1,61 @@
+"""An NVIDIA GPU as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import Error
+from .binaries import Binary
+from .driver import DeviceMemory, checked, cuda, initialize, release_with
+from .queue import CudaQueue, Function, LoadedCode
+from .target import CudaTarget
+
+
+class CudaDevice:
+    def __init__(self, number: int) -> None:
+        initialize()
+        if number >= (count := checked(cuda.cuDeviceGetCount())):
+            raise Error(f"there is no cuda:{number}; this machine has {count} GPU{'s' * (count != 1)}")
+        handle = checked(cuda.cuDeviceGet(number))
+        major, minor = (
+            checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"], handle))
+            for part in ("MAJOR", "MINOR")
+        )
+        self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
+        model = checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode()
+        self.description = f"{model}, compute capability {major}.{minor}"
+        # The primary context is the one that PyTorch, CuPy and JAX use too.
+        self.context = checked(cuda.cuDevicePrimaryCtxRetain(handle))
+
+    def _enter(self) -> None:
+        checked(cuda.cuCtxSetCurrent(self.context))
+
+    def load(self, code: tuple[Sequence[Binary], str]) -> LoadedCode:
+        self._enter()
+        loaded = LoadedCode(code[1])
+        for binary in code[0]:
+            module = checked(cuda.cuModuleLoadData(binary.image))
+            release_with(loaded, self.context, cuda.cuModuleUnload, module)
+            handle: Any = checked(cuda.cuModuleGetFunction(module, b"kernel"))
+            limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(cuda.cuFuncSetAttribute(handle, limit, binary.shared_bytes))
+            loaded.functions.append(Function(handle, binary.threads, binary.shared_bytes))
+        return loaded
+
+    def allocate(self, nbytes: int) -> DeviceMemory:
+        self._enter()
+        return DeviceMemory(self.context, nbytes)
+
+    def hold(self, array: np.ndarray) -> DeviceMemory:
+        memory = self.allocate(array.nbytes)
+        checked(cuda.cuMemcpyHtoD(memory.address, array.ctypes.data, array.nbytes))
+        # The copy may still be in flight, and queues do not wait for the default stream.
+        checked(cuda.cuStreamSynchronize(0))
+        return memory
+
+    def queue(self, threads: int) -> CudaQueue:
+        self._enter()
+        return CudaQueue(self.context)

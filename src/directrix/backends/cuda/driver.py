@@ -1,0 +1,61 @@
+"""The CUDA driver, with errors as exceptions and memory that frees itself."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cuda
+
+from ...ir.errors import Error
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        if result[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise Error("the GPU is out of memory")
+        raise Error(f"the CUDA driver failed with {result[0].name}")
+    return result[1] if len(result) > 1 else None
+
+
+def initialize() -> None:
+    try:
+        status = cuda.cuInit(0)
+    except Exception as error:  # The bindings raise several kinds when the library is missing.
+        raise Error("CUDA needs the NVIDIA driver, and its library was not found") from error
+    if status[0] == cuda.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise Error("the NVIDIA driver found no GPU")
+    checked(status)
+
+
+def release_with(owner: object, context: Any, release: Callable[[Any], Any], handle: Any) -> None:
+    """Calls `release(handle)` once `owner` is gone, on whichever thread that happens."""
+    process = os.getpid()
+
+    def in_context() -> None:
+        if os.getpid() == process:
+            cuda.cuCtxPushCurrent(context)
+            release(handle)
+            cuda.cuCtxPopCurrent()
+
+    weakref.finalize(owner, in_context).atexit = False
+
+
+class DeviceMemory:
+    def __init__(self, context: Any, nbytes: int) -> None:
+        self.address, self.nbytes = int(checked(cuda.cuMemAlloc(max(nbytes, 16)))), nbytes
+        release_with(self, context, cuda.cuMemFree, self.address)
+
+
+class PinnedMemory:
+    """Host memory that the GPU can copy asynchronously, and can address itself."""
+
+    def __init__(self, context: Any, nbytes: int) -> None:
+        flags = cuda.CU_MEMHOSTALLOC_DEVICEMAP | cuda.CU_MEMHOSTALLOC_PORTABLE
+        self.address, self.nbytes = int(checked(cuda.cuMemHostAlloc(max(nbytes, 16), flags))), nbytes
+        self.bytes = np.frombuffer((ctypes.c_char * nbytes).from_address(self.address), np.uint8)
+        release_with(self, context, cuda.cuMemFreeHost, self.address)

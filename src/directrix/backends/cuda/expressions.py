@@ -1,0 +1,249 @@
+"""Emits scalar expressions as Triton source.
+
+Every value is a scalar or a two-dimensional block. An axis that runs along a block's rows is bound to a column of
+positions, and one along its columns to a row, so broadcasting gives each expression the shape it needs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ...ir.dtypes import DType
+from ...ir.errors import CompilerFault
+from ...ir.expr import free, substitute_all
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, nonnegative, typical
+from ...ir.kernel import Buffer, Read, Store
+from ...ir.loops import Combiner, Fold, Reduce
+from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar
+from ...passes.mathlib import round_to_even
+from ...passes.nest import flatten_axes
+from ..evaluator import Evaluator
+
+_TEMPLATES = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} // {}",
+    "rem": "{} % {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "shl": "{} << {}",
+    "shr": "{} >> {}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
+    "ne": "{} != {}",
+    "neg": "-{}",
+    "min": "tl.minimum({}, {})",
+    "max": "tl.maximum({}, {})",
+    "abs": "tl.abs({})",
+    "floor": "tl.floor({})",
+    "ceil": "tl.ceil({})",
+    "fma": "tl.fma({}, {}, {})",
+    "select": "tl.where({}, {}, {})",
+}
+# Triton's own float32 division and root are approximate, and its negation loses the sign of zero.
+_FLOAT_TEMPLATES = {
+    DType.FLOAT32: {"div": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})", "neg": "{} * -1.0"},
+    DType.FLOAT64: {"div": "{} / {}", "sqrt": "tl.sqrt({})", "neg": "{} * -1.0"},
+}
+
+
+def triton_type(dtype: DType) -> str:
+    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
+
+
+def power_of_two(size: Size) -> int:
+    return 1 << max(typical(size) - 1, 0).bit_length()
+
+
+class Spread(NamedTuple):
+    """How a variable lies in a block, and which of its positions are real."""
+
+    rows: int = 1
+    columns: int = 1
+    mask: str | None = None
+
+
+class Emitter(Evaluator[str]):
+    """`widest` is the most columns that a reduction may spread over."""
+
+    def __init__(self, is_narrow: bool, widest: int = 1) -> None:
+        super().__init__()
+        self.index_type, self.widest = "tl.int32" if is_narrow else "tl.int64", widest
+        self.lines: list[str] = []
+        self.helpers: dict[Combiner, list[str]] = {}
+        self.buffers: dict[Buffer, str] = {}
+        self._spreads: dict[Any, Spread] = {}
+        self._numbers, self._depth = itertools.count(), 1
+
+    def do(self, statement: str) -> None:
+        self.lines.append("    " * self._depth + statement)
+
+    def let(self, text: str) -> str:
+        name = f"v{next(self._numbers)}"
+        self.do(f"{name} = {text}")
+        return name
+
+    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+        for name, value in zip(names, [self.let(value) for value in values], strict=True):
+            self.do(f"{name} = {value}")
+
+    @contextmanager
+    def loop(self, count: Size) -> Iterator[str]:
+        index = f"v{next(self._numbers)}"
+        self.do(f"for {index} in range({self(count)}):")
+        self._depth += 1
+        with self.scope({}):
+            yield self.let(f"tl.cast({index}, {self.index_type})")
+        self._depth -= 1
+
+    def spread(self, axis: Axis, block: str, rows: int = 1, columns: int = 1) -> None:
+        """Binds `axis` to its positions in the block with that number."""
+        length = rows * columns
+        shape = "[:, None]" if columns == 1 else "[None, :]"
+        positions = self.let(f"{block} * {length} + tl.arange(0, {length}){shape}.to({self.index_type})")
+        mask = None if axis.extent % length == 0 else self.let(f"{positions} < {self(axis.extent)}")
+        self.bind({axis: positions})
+        self._spreads[axis] = Spread(rows, columns, mask)
+
+    def place(self, axis: Axis, position: str) -> None:
+        """Binds `axis` to one position."""
+        self.bind({axis: position})
+        self._spreads.pop(axis, None)
+
+    def _spreads_of(self, *exprs: Any) -> list[Spread]:
+        variables = sorted(free(*exprs), key=lambda variable: variable.serial)
+        return [self._spreads[variable] for variable in variables if variable in self._spreads]
+
+    def shape(self, *exprs: Any) -> tuple[int, int]:
+        spreads = [Spread(), *self._spreads_of(*exprs)]
+        return max(spread.rows for spread in spreads), max(spread.columns for spread in spreads)
+
+    def mask(self, *exprs: Any, when: Scalar = TRUE) -> str | None:
+        parts = [spread.mask for spread in self._spreads_of(*exprs, when)] + [None if when is TRUE else self(when)]
+        return " & ".join(dict.fromkeys(filter(None, parts))) or None
+
+    def filled(self, value: str, shape: tuple[int, int]) -> str:
+        return self.let(f"tl.broadcast_to({value}, {list(shape)})")
+
+    def integer(self, number: int) -> str:
+        return f"({number})" if number < 0 else str(number)
+
+    def add(self, a: str, b: str) -> str:
+        return self.let(f"{a} + {b}")
+
+    def multiply(self, a: str, b: str) -> str:
+        return self.let(f"{a} * {b}")
+
+    def emit(self, expr: Any) -> Any:
+        match expr:
+            case Const():
+                return self.let(self._constant(expr))
+            case Apply("round", _, (operand,)):
+                return self(round_to_even(operand))
+            case Apply("cast" | "bitcast" as operation, dtype, (operand,)):
+                return self.let(f"{self(operand)}.to({triton_type(dtype)}, bitcast={operation == 'bitcast'})")
+            case Apply(operation, _, operands):
+                template = (_TEMPLATES | _FLOAT_TEMPLATES.get(operands[-1].dtype, {}))[operation]
+                return self.let(template.format(*map(self, operands)))
+            case Binary():
+                return self._index(expr)
+            case FromIndex(index):
+                return self.let(f"{self(index)}.to(tl.int64)")
+            case Lookup(value):
+                return self(value)
+            case NonNegative(index):
+                return self.let(f"{self(index)} >= 0")
+            case Read(buffer, offset, when):
+                return self._read(buffer, offset, when)
+            case Reduce():
+                return self._reduce(expr)
+            case Fold():
+                return self._fold(expr)
+        raise CompilerFault(f"cannot emit {type(expr).__name__}")
+
+    @staticmethod
+    def _constant(constant: Const) -> str:
+        dtype = constant.dtype
+        if not dtype.is_float:
+            return f"tl.full([], {int(constant.value)}, {triton_type(dtype)})"
+        # By its bits, as a literal cannot spell every float.
+        bits = int(constant.array.view(dtype.signed.numpy))
+        return f"tl.full([], {bits}, {triton_type(dtype.signed)}).to({triton_type(dtype)}, bitcast=True)"
+
+    def _index(self, expr: Binary) -> str:
+        a, b = self(expr.left), self(expr.right)
+        if isinstance(expr, Least | Greatest):
+            return self.let(f"tl.{'minimum' if isinstance(expr, Least) else 'maximum'}({a}, {b})")
+        if not isinstance(expr.right, int):
+            b = self.let(f"tl.maximum({b}, 1)")
+        if nonnegative(expr.left):
+            return self.let(f"{a} {'//' if isinstance(expr, Quotient) else '%'} {b}")
+        quotient = self.let(f"tl.where({a} < 0, {a} - {b} + 1, {a}) // {b}")
+        return quotient if isinstance(expr, Quotient) else self.let(f"{a} - {quotient} * {b}")
+
+    def _pointer(self, buffer: Buffer, offset: Size, *others: Any) -> str:
+        """A pointer for each position of the block that `offset` and `others` vary over."""
+        pointer, shape = f"{self.buffers[buffer]} + {self(offset)}", self.shape(offset, *others)
+        return pointer if others and shape == self.shape(offset) != (1, 1) else self.filled(pointer, shape)
+
+    def _read(self, buffer: Buffer, offset: Size, when: Scalar) -> str:
+        mask = self.mask(offset, when=when)
+        value = self.let(f"tl.load({self._pointer(buffer, offset, when)}{f', {mask}, 0' if mask else ''})")
+        return self.let(f"{value} != 0") if buffer.dtype is DType.BOOL else value
+
+    def store(self, store: Store, offset: Size, value: Scalar, when: Scalar) -> None:
+        old = {} if store.previous is None else {store.previous: self._read(store.buffer, offset, when)}
+        with self.scope(old):
+            stored = self(value) + (".to(tl.uint8)" if value.dtype is DType.BOOL else "")
+        self.do(f"tl.store({self._pointer(store.buffer, offset, value, when)}, {stored}, {self.mask(offset, value, when=when)})")
+
+    def _helper(self, combiner: Combiner) -> str:
+        """The name of a function for `combiner`."""
+        if combiner not in self.helpers:
+            inner = Emitter(is_narrow=False)
+            names = [f"a{at}" for at in range(2 * len(combiner.left))]
+            results = inner.combine(combiner, names[: len(combiner.left)], names[len(combiner.left) :])
+            head = f"def combine{len(self.helpers)}({', '.join(names)}):"
+            self.helpers[combiner] = ["@triton.jit", head, *inner.lines, f"    return {', '.join(results)}"]
+        return f"combine{list(self.helpers).index(combiner)}"
+
+    def _reduce(self, loop: Reduce) -> list[str]:
+        axis, positions = flatten_axes(loop.axes)
+        values, (rows, outer_columns) = substitute_all(loop.values, positions), self.shape(loop)
+        columns = min(power_of_two(axis.extent), self.widest) if outer_columns == 1 else 1
+        shape = (rows, outer_columns * columns)
+        state = [self.filled(self(value), shape) for value in loop.combiner.identity]
+        self.hoist(values)
+        with self.loop((axis.extent + columns - 1) // columns) as index:
+            self.spread(axis, index, columns=columns) if columns > 1 else self.place(axis, index)
+            following = self.combine(loop.combiner, state, [self(value) for value in values])
+            if mask := self.mask(axis):
+                following = [f"tl.where({mask}, {new}, {old})" for new, old in zip(following, state, strict=True)]
+            self.assign(state, following)
+        if columns == 1:
+            return state
+        operands = f"({', '.join(state)},)" if len(state) > 1 else state[0]
+        reduced = self.let(f"tl.reduce({operands}, 1, {self._helper(loop.combiner)})")
+        return [self.let(f"{reduced}{f'[{at}]' if len(state) > 1 else ''}[:, None]") for at in range(len(state))]
+
+    def _fold(self, fold: Fold) -> list[str]:
+        shape, mask = self.shape(fold), self.mask(fold)
+        state = [self.filled(self(value), shape) for value in fold.initial]
+        self.hoist((*fold.following, fold.proceed))
+        turn, going = self.let(f"tl.full([], 0, {self.index_type})"), self.let("tl.full([], 1, tl.int32)")
+        self.do(f"while ({turn} < {self(fold.axis.extent)}) & ({going} != 0):")
+        self._depth += 1
+        with self.scope(dict(zip(fold.state, state, strict=True))):
+            self.place(fold.axis, turn)
+            self._spreads.update(dict.fromkeys(fold.state, Spread(*shape, mask)))
+            active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
+            following = [f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)]
+            self.assign([*state, turn, going], [*following, f"{turn} + 1", f"tl.max({active}.to(tl.int32))"])
+        self._depth -= 1
+        return state

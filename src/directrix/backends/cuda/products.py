@@ -1,0 +1,82 @@
+"""Matrix products and convolutions, as implicit GEMM on the tensor cores with the epilogue on the accumulator."""
+
+from __future__ import annotations
+
+import itertools
+
+from ...ir.dtypes import DType
+from ...ir.index import Axis, Size, ceil_div, typical, unflatten
+from ...ir.kernel import Kernel, Read
+from ...ir.scalar import Scalar, const
+from .expressions import Emitter, power_of_two, triton_type
+
+_MULTIPROCESSORS = 128
+_SIDES = (16, 32, 64, 128)
+
+
+def _tile(batch: int, rows: int, columns: int, largest: int) -> tuple[int, int]:
+    """The tile that finishes soonest, supposing that a program's time goes to loading its operands."""
+
+    def time(tile: tuple[int, int]) -> float:
+        height, width = tile
+        programs = batch * -(-rows // height) * -(-columns // width)
+        return max(programs / _MULTIPROCESSORS, 1) * (height + width + 32)
+
+    return min((tile for tile in itertools.product(_SIDES, _SIDES) if tile[0] * tile[1] <= largest), key=time)
+
+
+class ProductKernel:
+    def __init__(self, kernel: Kernel, capability: int) -> None:
+        assert kernel.product is not None
+        self.kernel, self.product = kernel, kernel.product
+        operand = self.product.left.dtype
+        batch, rows, columns = (axis.extent for axis in kernel.grid)
+        largest = 64 * 128 if operand is DType.FLOAT32 else 128 * 128
+        self.height, self.width = _tile(typical(batch), typical(rows), typical(columns), largest)
+        depth = self.product.axes[1].extent
+        row_bytes = 256 if self.height + self.width <= 96 else 128
+        self.depth = max(min(power_of_two(depth), row_bytes // operand.bytes), 32 // min(operand.bytes, 2))
+        while isinstance(depth, int) and self.depth * operand.bytes > 64 and -depth % self.depth > depth // 4:
+            self.depth //= 2
+        self.warps = 8 if self.height * self.width > 64 * 128 else 4
+        shared = 192 << 10 if capability in (90, 100) else 96 << 10
+        self.stages = min(4, shared // 2 // ((self.height + self.width) * self.depth * operand.bytes) + 1)
+        self.grid = (batch, ceil_div(rows, self.height), ceil_div(columns, self.width))
+        self.programs: Size = self.grid[0] * self.grid[1] * self.grid[2]
+
+    def _operand(self, emitter: Emitter, value: Scalar, piece: str, shape: tuple[int, int], is_left: bool) -> str:
+        depth = self.product.axes[1]
+        with emitter.scope({}):
+            emitter.spread(depth, piece, **{"columns" if is_left else "rows": self.depth})
+            block = emitter(value)
+            # A read gives zeros past the end of the contraction by itself.
+            if not (isinstance(value, Read) and depth in value.free) and (mask := emitter.mask(depth)):
+                block = emitter.let(f"tl.where({mask}, {block}, {emitter(const(0, value.dtype))})")
+            return emitter.filled(block, shape)
+
+    def emit(self, emitter: Emitter, program: str) -> None:
+        product, (batch, row, column) = self.product, self.kernel.grid
+        tap, depth = product.axes
+        number = Axis(self.programs)
+        emitter.place(number, program)
+        positions = [emitter(position) for position in unflatten(number, self.grid)]
+        emitter.place(batch, emitter.let(f"tl.cast({positions[0]}, {emitter.index_type})"))
+        emitter.spread(row, positions[1], rows=self.height)
+        emitter.spread(column, positions[2], columns=self.width)
+
+        sums = emitter.let(f"tl.zeros({[self.height, self.width]}, {triton_type(product.dtype)})")
+        emitter.hoist((product.left, product.right))
+        # One loop over taps and pieces together, so that Triton pipelines its loads throughout.
+        pieces = ceil_div(depth.extent, self.depth)
+        step = Axis(tap.extent * pieces)
+        with emitter.loop(step.extent) as index:
+            emitter.place(step, index)
+            emitter.place(tap, emitter.let(f"tl.cast({emitter(step // pieces)}, {emitter.index_type})"))
+            piece = emitter(step % pieces)
+            left = self._operand(emitter, product.left, piece, (self.height, self.depth), True)
+            right = self._operand(emitter, product.right, piece, (self.depth, self.width), False)
+            precision = ', input_precision="ieee"' if product.left.dtype is DType.FLOAT32 else ""
+            emitter.do(f"{sums} = tl.dot({left}, {right}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
+        emitter.known[product] = [sums]
+        for store in self.kernel.stores:
+            emitter.store(store, *store.expressions())

@@ -1,0 +1,157 @@
+"""The commands."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..ir.errors import Error
+from ..loading import load
+from ..runtime import devices as hardware
+from ..runtime.cache import cache_root, cache_usage, clear_cache
+from ..runtime.signature import Port
+from ..runtime.values import unknown_name
+from .console import compile_progress, print_rows
+from .files import read_inputs, write_outputs
+
+app = typer.Typer(
+    help="Runs machine-learning models on CPUs and NVIDIA GPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
+Inputs = Annotated[
+    list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz, .pb, .json or image file.")
+]
+Dimensions = Annotated[list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a free dimension.")]
+DeviceName = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
+Threads = Annotated[int | None, typer.Option(help="CPU threads; by default, all that are available.")]
+Precision = Annotated[str, typer.Option(help="full, or half to allow 16-bit products.")]
+
+
+def _dimensions(arguments: list[str] | None) -> dict[str, int]:
+    pairs = [argument.rpartition("=") for argument in arguments or ()]
+    for name, equals, size in pairs:
+        if not name or not size.isdecimal():
+            raise Error(f"--dim takes NAME=SIZE, not {name + equals + size!r}")
+    return {name: int(size) for name, _, size in pairs}
+
+
+def _summary(array: np.ndarray) -> str:
+    values = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in array.flat[:10].tolist())
+    return values + " ..." * (array.size > 10)
+
+
+@app.command()
+def run(
+    path: ModelPath,
+    inputs: Inputs = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz file for the results.")] = None,
+    device: DeviceName = "cpu",
+    threads: Threads = None,
+    precision: Precision = "full",
+) -> None:
+    """Run a model, and print the start of each output."""
+    model = load(path, device, threads, precision)
+    if output is not None and output.suffix.lower() != ".npz":
+        raise Error(f"--output writes an .npz file, so it cannot be {output}")
+    with compile_progress(model):
+        results = model.run(read_inputs(inputs or [], model.inputs))
+    if output is not None:
+        write_outputs(output, results)
+    print_rows((name, f"{array.dtype}{list(array.shape)}", _summary(array)) for name, array in results.items())
+
+
+@app.command()
+def info(path: ModelPath) -> None:
+    """Show a model's inputs, outputs and metadata."""
+    model = load(path)
+    rows = [("input", port.name, port.type) for port in model.inputs]
+    rows += (("output", port.name, port.type) for port in model.outputs)
+    rows += (("metadata", key, value) for key, value in model.metadata.items())
+    print_rows([*rows, *([("description", "", model.description)] if model.description else [])])
+
+
+def _sample(port: Port, sizes: dict[Any, int]) -> np.ndarray:
+    if port.shape is None:
+        raise Error(f"the rank of {port.name!r} is not declared; give it with --input")
+    shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in port.shape]
+    # Ones are valid as indices and as masks.
+    values = np.random.default_rng(0).standard_normal(shape, np.float32) if port.element_type.is_float else np.ones(shape)
+    return values.astype(port.dtype)
+
+
+@app.command()
+def bench(
+    path: ModelPath,
+    inputs: Inputs = None,
+    dimensions: Dimensions = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling it.")] = 2.0,
+    device: DeviceName = "cpu",
+    threads: Threads = None,
+    precision: Precision = "full",
+) -> None:
+    """Time a model. Inputs that are not given are made up, with free dimensions of 1 unless --dim sets them."""
+    start = time.perf_counter()
+    model, sizes = load(path, device, threads, precision), _dimensions(dimensions)
+    names = [size for port in model.inputs for size in port.shape or () if isinstance(size, str)]
+    for name in sizes.keys() - names:
+        raise unknown_name(name, "free dimension", dict.fromkeys(names))
+    feeds = read_inputs(inputs or [], model.inputs)
+    feeds |= {port.name: _sample(port, sizes) for port in model.inputs if port.name not in feeds}
+    with compile_progress(model):
+        model.run(feeds)
+    first, times = time.perf_counter() - start, []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        model.run(feeds)
+        times.append(1000 * (time.perf_counter() - start))
+    print_rows(
+        [
+            *(("input", f"{name} {list(np.shape(value))}") for name, value in feeds.items()),
+            ("first result", f"{first:.2f} s ({'compiled' if model.compilations else 'from the cache'})"),
+            ("median", f"{statistics.median(times):.4g} ms over {len(times)} calls"),
+            ("fastest", f"{min(times):.4g} ms"),
+        ]
+    )
+
+
+@app.command("compile")
+def compile_ahead(
+    path: ModelPath,
+    target: Annotated[str, typer.Option(help="cpu, cuda, or one that need not be here: cpu:avx2, cuda:90.")] = "cpu",
+    dimensions: Dimensions = None,
+    precision: Precision = "full",
+) -> None:
+    """Fill the cache, so that running the model compiles nothing. Free dimensions stay free unless --dim fixes them."""
+    model = load(path, precision=precision)
+    with compile_progress(model):
+        model.compile(target, _dimensions(dimensions))
+    print_rows([("compiled into" if model.compilations else "already in", cache_root())])
+
+
+@app.command()
+def devices() -> None:
+    """List the devices that models can run on."""
+    print_rows((name, hardware.find_device(name).description) for name in hardware.devices())
+
+
+@app.command()
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = False) -> None:
+    """Show where the compile cache is, and its size."""
+    try:
+        if clear:
+            clear_cache()
+        entries, nbytes = cache_usage()
+    except OSError as error:
+        raise Error(f"cannot use {error.filename}: {error.strerror}") from None
+    print_rows([("folder", cache_root()), ("entries", entries), ("size", f"{nbytes / 1e6:.1f} MB")])

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+from directrix.runtime.devices import find_device
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the suite runs its models: cpu, cpu:avx2, cuda, triton-interpreter")
+    parser.addoption("--seeds", type=int, default=1, help="multiplies the number of random programs")
+
+
+@pytest.fixture(scope="session")
+def device_name(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def device(device_name):
+    if device_name == "triton-interpreter":
+        os.environ["TRITON_INTERPRET"] = "1"
+        from triton_interpreter import InterpretedGpu
+
+        return InterpretedGpu()
+    return find_device(device_name)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIRECTRIX_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        metafunc.parametrize("seed", range(marker.args[0] * metafunc.config.getoption("--seeds")))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): runs the test once for each seed")
