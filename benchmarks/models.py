@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+FOLDER = Path(__file__).parent / "exported"
 Feeds = dict[str, np.ndarray]
 
 
@@ -97,6 +98,7 @@ class Workload:
 
 _CLASSES = (("num_labels", 1000),)
 _RESNET18 = (("layer_type", "basic"), ("depths", [2, 2, 2, 2]), ("hidden_sizes", [64, 128, 256, 512]))
+_SMALL_BERT = (("hidden_size", 384), ("num_hidden_layers", 6), ("intermediate_size", 1536))
 _MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 WORKLOADS = {
@@ -109,6 +111,7 @@ WORKLOADS = {
         Workload("bert", lambda: tokens(128), "BertModel"),
         Workload("minilm", lambda: tokens(128), hub=_MINILM),
         Workload("minilm-16", lambda: tokens(16), hub=_MINILM),
+        Workload("minilm-export", lambda: tokens(128), "BertModel", _SMALL_BERT),
         Workload("resnet50-batch16", lambda: pictures(16), "ResNetForImageClassification", _CLASSES),
     )
 }

@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -6,8 +7,10 @@ from directrix.runtime.devices import find_device
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where the suite runs its models: cpu, cpu:avx2, cuda, triton-interpreter")
-    parser.addoption("--seeds", type=int, default=1, help="multiplies the number of random programs")
+    parser.addoption(
+        "--device", default="cpu", help="where the suite runs its models: cpu, cpu:avx2, cuda, triton-interpreter"
+    )
+    parser.addoption("--seeds", type=float, default=1, help="multiplies the number of random programs")
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +36,7 @@ def cache_folder(tmp_path, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("seeds"):
-        metafunc.parametrize("seed", range(marker.args[0] * metafunc.config.getoption("--seeds")))
+        metafunc.parametrize("seed", range(math.ceil(marker.args[0] * metafunc.config.getoption("--seeds"))))
 
 
 def pytest_configure(config):

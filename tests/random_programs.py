@@ -76,7 +76,9 @@ class RandomProgram:
             self.pool.append(self.random.choice(steps)(x))
         if self.random.random() < 0.1:
             found = selection.non_zero(self.pool[-1])
-            self.pool.append(tabulate(found.shape, lambda *at: found[at] * 3 + self.read(inputs[0], at).to(DType.INT64)))
+            self.pool.append(
+                tabulate(found.shape, lambda *at: found[at] * 3 + self.read(inputs[0], at).to(DType.INT64))
+            )
         return [self.pool[-1], *self.random.sample(self.pool, self.random.randint(0, 2))]
 
     def read(self, x, at):
@@ -161,7 +163,9 @@ class RandomProgram:
         return tabulate(x.shape, lambda *at: select(x[at] < summary[replaced(at, axes, *[0] * len(axes))], x[at], 1))
 
     def extreme(self, x):
-        return reductions.arg_extreme(x, self.some_axes(x), False, self.random.random() < 0.5, self.random.random() < 0.5)
+        return reductions.arg_extreme(
+            x, self.some_axes(x), False, self.random.random() < 0.5, self.random.random() < 0.5
+        )
 
     def factor(self, shape, dtype):
         if self.shapes_are_fixed() and self.random.random() < 0.6:
@@ -191,7 +195,12 @@ class RandomProgram:
             return x
         image = movement.unsqueeze(tabulate(x.shape, lambda *at: small_whole(x[at])), [0] if x.rank < 4 else [])
         rank, is_depthwise = image.rank - 2, self.random.random() < 0.3
-        window = Window(*([self.random.randint(*limits) for _ in range(rank)] for limits in [(1, 3), (1, 2), (1, 2), (2, 3), (3, 4)]))
+        window = Window(
+            *(
+                [self.random.randint(*limits) for _ in range(rank)]
+                for limits in [(1, 3), (1, 2), (1, 2), (2, 3), (3, 4)]
+            )
+        )
         channels = image.shape[1]
         groups = channels if is_depthwise and self.shapes_are_fixed() and channels else 1
         filters = groups * self.random.choice([1, 2] if groups > 1 else [1, 5, 16, 24])
@@ -248,7 +257,9 @@ class RandomProgram:
     def looped(self, x):
         def step(turn, proceed, a, b):
             shifted = tabulate(a.shape, lambda *at: self.read(a, (*at, turn)))
-            results = self.random.choice([(b, a), (self.like(a, shifted), a), (self.scattered(a), self.like(b, a)), (x, b)])
+            results = self.random.choice(
+                [(b, a), (self.like(a, shifted), a), (self.scattered(a), self.like(b, a)), (x, b)]
+            )
             return tabulate((), lambda: proceed[()] & (from_index(turn) < 2)), *results
 
         start = [constant(self.random.random() < 0.9), x, self.random.choice([x, self.like(x, x)])]

@@ -28,12 +28,22 @@ with warnings.catch_warnings(action="ignore"):
     CASES = sorted(filter(is_covered, collect_testcases(None)), key=lambda case: case.name)
 
 
+def disagreement(name):
+    if "small_log_probability" in name and "expanded" in name:
+        return "the expanded graph adds 1 to a tiny number, so it cannot give the expected value in its own type"
+    if name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":
+        return "counts what hangs over the padding; like ONNX Runtime and PyTorch, we do not"
+    return None
+
+
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_node(case, device_name):
+def test_node(case, device_name, request):
+    if reason := disagreement(case.name):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     model = directrix.load(case.model, device_name)
     for inputs, outputs in case.data_sets:
         results = model.run({port.name: as_array(value) for port, value in zip(model.inputs, inputs, strict=True)})

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import os
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from ..ir.dtypes import DType
     from ..ir.kernel import Plan
     from ..passes.machine import Machine
+    from .arrays import Array, DeviceArray
     from .frame import FrameLayout
 
 # A frame is the array of int64 that a compiled segment reads: this header, then sizes, then addresses.
@@ -19,6 +21,10 @@ TEAM, THREADS, CANCELLED, HEADER = range(4)
 Action = Callable[[], Any]
 # Receives the steps done and the steps in all.
 Progress = Callable[[int, int], None]
+
+
+def available_processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Memory(Protocol):
@@ -45,17 +51,21 @@ class Target(Protocol):
 
 
 class Queue(Protocol):
-    """One context's line to its device. Actions take effect in order, and by the time `wait` has returned."""
+    """One context's line to its device. Actions take effect in order, and by the time those in `wait` have run."""
 
     status: np.ndarray
     status_address: int
-    wait: Action | None
 
-    def send(self, key: Hashable, array: np.ndarray) -> tuple[int, Action | None]:
-        """Where kernels will find `array`, and the action that brings it there."""
+    @property
+    def wait(self) -> Sequence[Action]: ...
 
-    def receive(self, key: Hashable, array: np.ndarray) -> tuple[int, Action | None]:
-        """Where kernels must write, and the action that then fills `array`."""
+    def send(self, key: Hashable, array: Array, before: list[Action]) -> int:
+        """Where kernels will find `array`. Appends what must happen before they run."""
+
+    def receive(self, key: Hashable, array: Array, before: list[Action], after: list[Action]) -> int:
+        """Where kernels must write `array`. Appends what must happen before and after they run."""
+
+    def copy(self, target: DeviceArray, source: DeviceArray) -> None: ...
 
     def launcher(self, code: Any, segment: int, frame: np.ndarray) -> Action:
         """The action that runs a segment on whatever `frame` then holds."""
@@ -71,11 +81,20 @@ class Device(Protocol):
     @property
     def target(self) -> Target: ...
 
+    @property
+    def dlpack(self) -> tuple[int, int]:
+        """DLPack's kind and number for this device."""
+
     def load(self, code: Any) -> Any: ...
 
     def allocate(self, nbytes: int) -> Memory: ...
 
     def hold(self, array: np.ndarray) -> Memory:
         """Memory with the contents of `array`, which it may share."""
+
+    def read(self, address: int, array: np.ndarray) -> None:
+        """Fills a dense `array` from device memory."""
+
+    def write(self, address: int, array: np.ndarray) -> None: ...
 
     def queue(self, threads: int) -> Queue: ...

@@ -31,7 +31,9 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file."
 Inputs = Annotated[
     list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz, .pb, .json or image file.")
 ]
-Dimensions = Annotated[list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a free dimension.")]
+Dimensions = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a free dimension.")
+]
 DeviceName = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads; by default, all that are available.")]
 Precision = Annotated[str, typer.Option(help="full, or half to allow 16-bit products.")]
@@ -85,7 +87,9 @@ def _sample(port: Port, sizes: dict[Any, int]) -> np.ndarray:
         raise Error(f"the rank of {port.name!r} is not declared; give it with --input")
     shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in port.shape]
     # Ones are valid as indices and as masks.
-    values = np.random.default_rng(0).standard_normal(shape, np.float32) if port.element_type.is_float else np.ones(shape)
+    values = (
+        np.random.default_rng(0).standard_normal(shape, np.float32) if port.element_type.is_float else np.ones(shape)
+    )
     return values.astype(port.dtype)
 
 

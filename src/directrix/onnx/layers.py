@@ -34,9 +34,9 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require_rank(a, "A", 2, 2)
+    require_rank(a, "A", 1)
     require_rank(b, "B", 2, 2)
-    return linear.gemm(a, b, c, alpha, beta, bool(transA), bool(transB))
+    return linear.gemm(a, b, c, alpha, beta, bool(transA) and a.rank > 1, bool(transB))
 
 
 def _window(

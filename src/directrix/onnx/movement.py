@@ -15,7 +15,7 @@ from ..ops.elementwise import from_sizes
 from ..ops.shapes import axes_in, axis_in, only_element, replaced
 from .registry import choice, integers, operator, sizes
 
-_COMBINERS = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_COMBINERS = {"none": None, **{name: name for name in ("add", "mul", "max", "min", "mean")}}
 
 
 def _counts(tensor: Tensor) -> list[Size]:

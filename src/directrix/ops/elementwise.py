@@ -54,6 +54,12 @@ def sign(x: Scalar) -> Scalar:
     return select(x > 0, 1, select(x < 0, -1, x))
 
 
+def floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    """For integers."""
+    rest = apply("rem", a, b)
+    return a / b - (rest.differs(0) & ((rest < 0) ^ (b < 0))).to(a.dtype)
+
+
 def power(base: Scalar, exponent: Scalar) -> Scalar:
     """In the type of `base`. A power of integers is exact."""
     if base.dtype.is_float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..ir.build import copy, require, scatter, tabulate
 from ..ir.dtypes import DType
@@ -12,7 +12,7 @@ from ..ir.guards import at_least, concrete, shown
 from ..ir.index import Size
 from ..ir.loops import reduce
 from ..ir.scalar import Scalar, from_index, select, to_index
-from .elementwise import pick
+from .elementwise import cast, elementwise, floor_divide, full, pick
 from .shapes import axis_in, replaced, require_rank, require_shape
 
 
@@ -56,15 +56,22 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return tabulate(indices.shape, lambda *at: x[replaced(at, axis, _from_start(indices[at], x.shape[axis]))])
 
 
+def _scatter(x: Tensor, updates: Tensor, position: Callable[..., Sequence[Size]], combine: str | None) -> Tensor:
+    """Besides a scalar operation, `combine` may be "mean", over an element and its updates. Integers round down."""
+    if combine != "mean":
+        return scatter(x, updates.shape, lambda *at: (position(*at), updates[at]), combine=combine)
+    wide = x.dtype.widened if x.dtype.is_float or x.dtype.bits == 64 else DType.INT64
+    sums = _scatter(cast(x, wide), cast(updates, wide), position, "add")
+    counts = _scatter(full(x.shape, 1, wide), full(updates.shape, 1, wide), position, "add")
+    return cast(elementwise(Scalar.__truediv__ if wide.is_float else floor_divide, sums, counts), x.dtype)
+
+
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None) -> Tensor:
     axis = axis_in(axis, x.rank)
     indices = _along_axis(x, indices, axis)
     require_shape(updates, "updates", indices.shape)
 
-    def update(*at: Size) -> tuple[Sequence[Size], Scalar]:
-        return replaced(at, axis, _from_start(indices[at], x.shape[axis])), updates[at]
-
-    return scatter(x, indices.shape, update, combine=combine)
+    return _scatter(x, updates, lambda *at: replaced(at, axis, _from_start(indices[at], x.shape[axis])), combine)
 
 
 def _addressed(x: Tensor, indices: Tensor, batch: int) -> tuple[Tensor, Sequence[Size]]:
@@ -92,7 +99,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
     indices, sizes = _addressed(x, indices, 0)
     require_shape(updates, "updates", indices.shape[:-1] + x.shape[len(sizes) :])
-    return scatter(x, updates.shape, lambda *at: (_position(indices, sizes, 0, at), updates[at]), combine=combine)
+    return _scatter(x, updates, lambda *at: _position(indices, sizes, 0, at), combine)
 
 
 def write_slice(x: Tensor, update: Tensor, axis: int, start: Size | Scalar) -> Tensor:

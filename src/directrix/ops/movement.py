@@ -117,12 +117,16 @@ def _folded_back(position: Size, size: Size, mode: str) -> Size:
 
 
 def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fill: Scalar) -> Tensor:
-    """`mode` is constant, edge, reflect, symmetric or wrap. A negative amount crops."""
+    """`mode` is constant, edge, reflect, symmetric or wrap. A negative amount crops first."""
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise Error(f"{mode!r} is not a padding mode")
     shape = [size + a + b for size, a, b in zip(x.shape, before, after, strict=True)]
     if not all(at_least(size, 0) for size in shape if is_decidable(size)):
         raise Error(f"padding crops more than there is of {shown(x.shape)}")
+    for axis in range(x.rank * (mode != "constant")):
+        start, end = (greatest(-amount, 0) for amount in (before[axis], after[axis]))
+        x = narrow(x, axis, start, greatest(x.shape[axis] - start - end, 0))
+        before = replaced(before, axis, before[axis] + start)
     if mode != "constant" and is_decidable(x.size) and equal(x.size, 0) and not equal(volume(shape), 0):
         raise Error(f"cannot pad an empty tensor in {mode} mode")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir.graph import Tensor
-from ..ir.scalar import Scalar, apply
+from ..ir.scalar import Scalar, apply, select
 from .elementwise import cast, elementwise
 from .reductions import along, largest, mean, total
 
@@ -14,19 +14,20 @@ def _shifted(x: Tensor, axes: Sequence[int]) -> Tensor:
     return elementwise(lambda value, peak: value.widened() - peak, x, along(x, axes, True, largest, x.dtype.widened))
 
 
-def _exp(x: Tensor) -> Tensor:
-    return elementwise(lambda value: apply("exp", value), x)
-
-
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    powers = _exp(_shifted(x, axes))
+    powers = elementwise(lambda value: apply("exp", value), _shifted(x, axes))
     return elementwise(lambda power, whole: (power * (1 / whole)).to(x.dtype), powers, along(powers, axes, True, total))
 
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     shifted = _shifted(x, axes)
-    whole = along(_exp(shifted), axes, True, total)
-    return elementwise(lambda value, whole: (value - apply("log", whole)).to(x.dtype), shifted, whole)
+    # The peak's own 1 is kept out of the sum, so that a dominant class keeps its small log-probability.
+    others = elementwise(lambda value: select(value.equals(0), 0, apply("exp", value)), shifted)
+    peaks = elementwise(lambda value: value.equals(0).to(value.dtype), shifted)
+    sums = (along(terms, axes, True, total) for terms in (others, peaks))
+    return elementwise(
+        lambda value, rest, ties: (value - apply("log1p", rest + (ties - 1))).to(x.dtype), shifted, *sums
+    )
 
 
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.device import CANCELLED, HEADER, Action, Device, Memory
+from ..backends.arrays import Array, DeviceArray
+from ..backends.device import CANCELLED, Action, Device, Memory
 from ..backends.memory import empty
 from ..ir.errors import Error
-from .values import DeviceArray
 from .variants import Variant
 from .weights import Weights
 
@@ -69,46 +69,47 @@ class Execution:
             status[0] = frame[CANCELLED] = 0
             raise Error(message)
 
+    def snapshot(self, array: DeviceArray) -> DeviceArray:
+        """A copy of `array` as it will be once the work that others have queued on it is done."""
+        copy = DeviceArray.empty(array.device, array.shape, array.element_type)
+        self._queue.copy(copy, array)
+        return copy
+
     def run(
-        self, variant: Variant, sizes: list[int], inputs: Sequence[Any], provide: Callable[[int, tuple[int, ...]], Any]
-    ) -> tuple[list[Any], list[Action]]:
+        self,
+        variant: Variant,
+        sizes: list[int],
+        inputs: Sequence[Array],
+        provide: Callable[[int, tuple[int, ...]], Array | None] | None = None,
+    ) -> tuple[list[Array], list[Action]]:
         """The outputs, and the actions that made them. `provide(number, shape)` may supply an output's memory."""
         executable, queue = variant.executable, self._queue
         frame, launchers = self._frames.get(variant) or self._frame(variant)
         self._running, self._messages = frame, executable.messages
-        frame[CANCELLED] = 0
-        for slot in range(HEADER, len(sizes)):
+        for slot in range(CANCELLED, len(sizes)):
             frame[slot] = sizes[slot]
-        actions: list[Action | None] = []
+        actions: list[Action] = []
+        downloads: list[Action] = []
         for slot, array in zip(executable.input_slots, inputs, strict=True):
-            frame[slot], upload = (
-                (array.memory.address, None) if type(array) is DeviceArray else queue.send(slot, array)
-            )
-            actions.append(upload)
+            frame[slot] = queue.send(slot, array, actions)
         outputs: list[Any] = [None] * len(executable.outputs)
-        downloads = []
         for number, segment in enumerate(executable.segments):
             for at, (slot, dtype, _, first_segment) in enumerate(executable.outputs):
                 if first_segment == number:
-                    shape = variant.output_shapes[at](sizes)
-                    if (array := provide(at, shape)) is None:
-                        array = empty(shape, dtype.numpy)
-                    outputs[at] = array
-                    if type(array) is DeviceArray:
-                        frame[slot] = array.memory.address
-                    else:
-                        frame[slot], download = queue.receive(slot, array)
-                        downloads.append(download)
+                    shape, updated = variant.output_shapes[at](sizes), variant.output_inputs[at]
+                    memory = inputs[updated] if updated is not None else provide(at, shape) if provide else None
+                    outputs[at] = empty(shape, dtype.numpy) if memory is None else memory
+                    frame[slot] = queue.receive(slot, outputs[at], actions, downloads)
             frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](sizes))
             actions.append(launchers[number])
             if segment.measure_slot is not None:
-                self.repeat([action for action in (*actions, queue.wait) if action])
+                self.repeat([*actions, *queue.wait])
                 actions = []
                 sizes.append(self._status[1])
                 frame[segment.measure_slot] = sizes[-1]
-        performed = [action for action in (*actions, *downloads, queue.wait) if action]
-        self.repeat(performed)
-        return outputs, performed
+        actions += (*downloads, *queue.wait)
+        self.repeat(actions)
+        return outputs, actions
 
     def repeat(self, actions: Sequence[Action]) -> None:
         """Performs the latest run's actions again."""

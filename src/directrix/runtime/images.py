@@ -27,7 +27,9 @@ def image_to_array(image: Any, port: Port) -> np.ndarray:
     if image.has_transparency_data and channels != 4:
         # What is transparent shows the page behind it, not whatever colour happens to be stored there.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    size = tuple(wanted if isinstance(wanted, int) else own for wanted, own in zip((width, height), image.size, strict=True))
+    size = tuple(
+        wanted if isinstance(wanted, int) else own for wanted, own in zip((width, height), image.size, strict=True)
+    )
     pixels = np.asarray(image.convert(_MODES[channels]).resize(size, Image.Resampling.BILINEAR))
     pixels = pixels.reshape(1, size[1], size[0], channels)
     if port.element_type.highest < 255:

@@ -2,72 +2,28 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backends.device import Device, Progress, Target
+from ..backends.device import Device, Progress
 from ..ir.errors import Error
 from .cache import Folder
 from .context import Context
 from .devices import find_device, find_target
+from .engine import Engine, thread_count
 from .executable import Fact
-from .execution import Residence
 from .signature import Port, Signature
-from .values import check_shape, unknown_name
-from .variants import Variant, Variants
+from .values import unknown_name
 
 if TYPE_CHECKING:
-    from .tracing import Tracer, Varies
+    from .tracing import Tracer
 
-MOST_THREADS = 1024
 # Distinct and above one, so that no two free dimensions look alike and none looks broadcast.
 _EXAMPLE_SIZE = 32
-
-
-def available_processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class Engine:
-    """What a model's contexts share: its compiled variants, and their presence on each device."""
-
-    def __init__(
-        self,
-        signature: Signature,
-        tracer: Tracer,
-        threads: int,
-        is_half: bool,
-        cache: Folder | None,
-        release: Callable[[], None],
-    ) -> None:
-        self.signature, self.threads = signature, threads
-        self._tracer, self._is_half, self._cache, self._release = tracer, is_half, cache, release
-        self.progress: Progress = lambda done, total: None
-        self.variants: dict[str, Variants] = {}
-        self._residences: dict[str, Residence] = {}
-
-    def for_target(self, target: Target) -> Variants:
-        fresh = Variants(self.signature, self._tracer, target, self._is_half, self._cache)
-        return self.variants.setdefault(target.name, fresh)
-
-    def on(self, device: Device) -> tuple[Variants, Residence]:
-        variants = self.for_target(device.target)
-        return variants, self._residences.setdefault(device.name, Residence(device, variants.weights))
-
-    def obtain(
-        self, variants: Variants, arrays: Sequence[Any], varies: Varies | None = None
-    ) -> tuple[Variant, list[int]]:
-        for port, array in zip(self.signature.inputs, arrays, strict=False):
-            check_shape(port, array.shape)
-        try:
-            return variants.obtain(arrays, self.progress, varies)
-        finally:
-            self._release()
 
 
 class Model:
@@ -88,9 +44,7 @@ class Model:
     ) -> None:
         if precision not in ("full", "half"):
             raise Error(f"precision is 'full' or 'half', not {precision!r}")
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
-            raise Error(f"threads is a whole number from 1 to {MOST_THREADS}, not {threads!r}")
-        self._engine = Engine(signature, tracer, threads or available_processors(), precision == "half", cache, release)
+        self._engine = Engine(signature, tracer, thread_count(threads), precision == "half", cache, release)
         self._device = device
         self._idle: list[Context] = []
         self._state_lock = threading.Lock() if signature.state else None

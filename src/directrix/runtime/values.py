@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..backends.device import Memory
+from ..backends.arrays import Array, DeviceArray, from_dlpack, view_at
+from ..backends.device import Device
 from ..ir.errors import Error
 from .images import image_to_array
 from .signature import Port
-
-
-class DeviceArray(NamedTuple):
-    """A dense array that stays in a device's memory."""
-
-    memory: Memory
-    shape: tuple[int, ...]
 
 
 def unknown_name(name: Any, what: str, known: Collection[str]) -> Error:
@@ -45,32 +39,42 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
     return converted
 
 
-def as_array(port: Port, value: Any) -> np.ndarray:
+def as_array(port: Port, value: Any, device: Device) -> Array:
     """`value` as an array of the port's type, sharing its memory if it has any."""
-    if isinstance(value, np.ndarray | np.generic):
+    array: Array
+    if type(value) is np.ndarray or (type(value) is DeviceArray and value.device is device):
+        array = value
+    elif isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
         try:
-            array = np.from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise Error(f"cannot read the tensor given for {port.name!r} on the host: {error}") from None
-    elif hasattr(value, "getbands"):
-        return image_to_array(value, port)
+            array = from_dlpack(value, device)
+        except Error as error:
+            raise Error(f"cannot use the tensor given for {port.name!r}: {error}") from None
     else:
-        return _from_python(port, value)
-    if array.dtype != port.dtype and array.dtype.newbyteorder("=") != port.dtype:
-        raise Error(f"{port.name!r} must be {port.element_type}, but is {array.dtype}; convert it with astype")
+        return image_to_array(value, port) if hasattr(value, "getbands") else _from_python(port, value)
+    if array.dtype != port.element_type.numpy and array.dtype.newbyteorder("=") != port.dtype:
+        raise Error(f"{port.name!r} must be {port.element_type}, but is {array.dtype}; convert it first")
     return array
 
 
-def is_plain(array: np.ndarray) -> bool:
-    """Whether compiled code can use `array` where it lies."""
-    flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype.isnative
-
-
-def plain_copy(array: np.ndarray) -> np.ndarray:
+def plain(array: Array) -> Array:
+    """`array` if compiled code can use it where it lies, else a copy that it can."""
+    if not isinstance(array, np.ndarray) or (
+        (flags := array.flags).c_contiguous and flags.aligned and array.dtype.isnative
+    ):
+        return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def is_writable(array: Array) -> bool:
+    return not isinstance(array, np.ndarray) or array.flags.writeable
+
+
+def overlap(a: Array, b: Array) -> bool:
+    # Host and GPU memory share one address space, so views that are never read can be compared.
+    views = (x if isinstance(x, np.ndarray) else view_at(x.address, x.shape, x.element_type, x) for x in (a, b))
+    return np.shares_memory(*views)
 
 
 def check_shape(port: Port, shape: tuple[int, ...]) -> None:

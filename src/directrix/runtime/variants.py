@@ -45,6 +45,12 @@ class Variant:
         self.peeks = [fact for fact in executable.facts if fact.is_value]
         self.output_shapes = [_function(output.shape) for output in executable.outputs]
         self.workspace_bytes = [_function(segment.workspace_bytes) for segment in executable.segments]
+        self.output_inputs = [
+            executable.input_slots.index(output.slot) if output.slot in executable.input_slots else None
+            for output in executable.outputs
+        ]
+        # Whether equal shapes and addresses make for an equal frame, whatever the data.
+        self.is_repeatable = not self.peeks and len(executable.segments) == 1
         self._guard = _function(executable.guard)
 
     def sizes_for(self, arrays: Sequence[Any]) -> list[int] | None:

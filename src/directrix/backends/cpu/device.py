@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ...ir.errors import Error
+from ..arrays import HOST, Array, DeviceArray
 from ..device import TEAM, THREADS, Action
 from ..memory import HostMemory, address_of, aligned_bytes
 from .jit import Library
@@ -28,17 +29,20 @@ class _Code:
 
 
 class CpuQueue:
-    wait = None
+    wait = ()
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self.status = np.zeros(2, np.int64)
         self.status_address = self.status.ctypes.data
 
-    def send(self, key: Hashable, array: np.ndarray) -> tuple[int, Action | None]:
-        return address_of(array), None
+    def send(self, key: Hashable, array: Array, *_: Any) -> int:
+        return address_of(array) if isinstance(array, np.ndarray) else array.address
 
     receive = send
+
+    def copy(self, target: DeviceArray, source: DeviceArray) -> None:
+        ctypes.memmove(target.address, source.address, source.nbytes)
 
     def launcher(self, code: _Code, segment: int, frame: np.ndarray) -> Action:
         team = _teams.get(self._threads) or _teams.setdefault(self._threads, Team(self._threads, code.team_object))
@@ -55,6 +59,8 @@ class CpuQueue:
 
 class CpuDevice:
     """`instruction_set` narrows the code to less than the host's best."""
+
+    dlpack = (HOST, 0)
 
     def __init__(self, instruction_set: str | None = None) -> None:
         available = host_instruction_sets()
@@ -74,6 +80,12 @@ class CpuDevice:
 
     def hold(self, array: np.ndarray) -> HostMemory:
         return HostMemory(array)
+
+    def read(self, address: int, array: np.ndarray) -> None:
+        ctypes.memmove(address_of(array), address, array.nbytes)
+
+    def write(self, address: int, array: np.ndarray) -> None:
+        ctypes.memmove(address, address_of(array), array.nbytes)
 
     def queue(self, threads: int) -> CpuQueue:
         return CpuQueue(threads)

@@ -88,7 +88,9 @@ def _emit_kernel(module: _Module, name: str, kernel: Kernel) -> None:
 class _Driver:
     """Emits the function that runs a segment."""
 
-    def __init__(self, module: _Module, number: int, plan: Plan, frame: FrameLayout, numbers: dict[Kernel, int]) -> None:
+    def __init__(
+        self, module: _Module, number: int, plan: Plan, frame: FrameLayout, numbers: dict[Kernel, int]
+    ) -> None:
         self.module, self.plan, self.frame, self.numbers = module, plan, frame, numbers
         self.emitter = module.add(f"void @segment{number}(ptr %frame)")
         self.code = code = self.emitter.code

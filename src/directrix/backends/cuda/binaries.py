@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import importlib.util
+import os
+import pickle
+import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..device import Progress
+from ..device import Progress, available_processors
 
 if TYPE_CHECKING:
     from .module import KernelSource
+
+
+_KERNELS_PER_WORKER = 2
 
 
 class Binary(NamedTuple):
@@ -30,25 +37,51 @@ def import_kernel(source: KernelSource, path: Path) -> Any:
     return module.kernel
 
 
-def build(sources: Sequence[KernelSource], capability: int, progress: Progress) -> list[Binary]:
+def _compile(sources: Iterable[KernelSource], capability: int) -> Generator[Binary]:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    def compile_one(source: KernelSource, function: Any) -> Binary:
-        pointers = [at for at, kind in enumerate(source.parameters.values()) if kind.startswith("*")]
-        aligned = {(at,): [["tt.divisibility", 16]] for at in pointers}
-        options = {"num_warps": source.warps, "num_stages": source.stages, "enable_fp_fusion": False}
-        compiled = triton.compile(
-            triton.compiler.ASTSource(function, source.parameters, attrs=aligned), GPUTarget("cuda", capability, 32), options
-        )
-        return Binary(compiled.asm["cubin"], 32 * compiled.metadata.num_warps, compiled.metadata.shared)
-
-    binaries = []
-    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope(), ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
         # Our cache holds the result, so Triton's own need not grow.
         triton.knobs.cache.dir = folder
-        functions = [import_kernel(source, Path(folder, f"kernel{at}.py")) for at, source in enumerate(sources)]
-        for binary in pool.map(compile_one, sources, functions):
-            binaries.append(binary)
-            progress(len(binaries) - 1, len(sources))
-    return binaries
+        for number, source in enumerate(sources):
+            function = import_kernel(source, Path(folder, f"kernel{number}.py"))
+            pointers = [at for at, kind in enumerate(source.parameters.values()) if kind.startswith("*")]
+            aligned = {(at,): [["tt.divisibility", 16]] for at in pointers}
+            compiled = triton.compile(
+                triton.compiler.ASTSource(function, source.parameters, attrs=aligned),
+                GPUTarget("cuda", capability, 32),
+                {"num_warps": source.warps, "num_stages": source.stages, "enable_fp_fusion": False},
+            )
+            yield Binary(compiled.asm["cubin"], 32 * compiled.metadata.num_warps, compiled.metadata.shared)
+
+
+def serve() -> None:
+    """The life of a worker process: sources come in on standard input, and binaries go out."""
+    results, sys.stdout = sys.stdout.buffer, sys.stderr
+    for binary in _compile(*pickle.load(sys.stdin.buffer)):
+        pickle.dump(binary, results)
+        results.flush()
+
+
+def _compile_elsewhere(sources: Sequence[KernelSource], capability: int, stack: ExitStack) -> Iterator[Binary]:
+    """Triton's front end is Python and not thread-safe. `multiprocessing` would import the user's script again."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    with tempfile.TemporaryFile() as job:
+        pickle.dump((sources, capability), job)
+        job.seek(0)
+        worker: Any = stack.enter_context(subprocess.Popen(command, stdin=job, stdout=subprocess.PIPE, env=environment))
+    return (pickle.load(worker.stdout) for _ in sources)
+
+
+def build(sources: Sequence[KernelSource], capability: int, progress: Progress) -> list[Binary]:
+    workers = max(min(available_processors(), len(sources) // _KERNELS_PER_WORKER), 1)
+    with ExitStack() as stack:
+        streams = [_compile_elsewhere(sources[first::workers], capability, stack) for first in range(1, workers)]
+        streams.insert(0, stack.enter_context(closing(_compile(sources[::workers], capability))))
+        binaries = []
+        for number in range(len(sources)):
+            progress(number, len(sources))
+            binaries.append(next(streams[number % workers]))
+        return binaries

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import Error
+from ..arrays import CUDA
 from .binaries import Binary
 from .driver import DeviceMemory, checked, cuda, initialize, release_with
-from .queue import CudaQueue, Function, LoadedCode
+from .launcher import Function, LoadedCode
+from .queue import CudaQueue
 from .target import CudaTarget
 
 
@@ -21,10 +23,15 @@ class CudaDevice:
             raise Error(f"there is no cuda:{number}; this machine has {count} GPU{'s' * (count != 1)}")
         handle = checked(cuda.cuDeviceGet(number))
         major, minor = (
-            checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"], handle))
+            checked(
+                cuda.cuDeviceGetAttribute(
+                    cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"], handle
+                )
+            )
             for part in ("MAJOR", "MINOR")
         )
         self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
+        self.dlpack = (CUDA, number)
         model = checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode()
         self.description = f"{model}, compute capability {major}.{minor}"
         # The primary context is the one that PyTorch, CuPy and JAX use too.
@@ -51,10 +58,18 @@ class CudaDevice:
 
     def hold(self, array: np.ndarray) -> DeviceMemory:
         memory = self.allocate(array.nbytes)
-        checked(cuda.cuMemcpyHtoD(memory.address, array.ctypes.data, array.nbytes))
+        self.write(memory.address, array)
+        return memory
+
+    def read(self, address: int, array: np.ndarray) -> None:
+        self._enter()
+        checked(cuda.cuMemcpyDtoH(array.ctypes.data, address, array.nbytes))
+
+    def write(self, address: int, array: np.ndarray) -> None:
+        self._enter()
+        checked(cuda.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes))
         # The copy may still be in flight, and queues do not wait for the default stream.
         checked(cuda.cuStreamSynchronize(0))
-        return memory
 
     def queue(self, threads: int) -> CudaQueue:
         self._enter()

@@ -197,11 +197,16 @@ class Emitter(Evaluator[str]):
         value = self.let(f"tl.load({self._pointer(buffer, offset, when)}{f', {mask}, 0' if mask else ''})")
         return self.let(f"{value} != 0") if buffer.dtype is DType.BOOL else value
 
-    def store(self, store: Store, offset: Size, value: Scalar, when: Scalar) -> None:
+    def store(self, store: Store, offset: Size, value: Scalar, when: Scalar, over: Sequence[Axis] = ()) -> None:
+        """Emits `store`, with the given forms of its expressions. `value` also spans the axes in `over`."""
         old = {} if store.previous is None else {store.previous: self._read(store.buffer, offset, when)}
         with self.scope(old):
             stored = self(value) + (".to(tl.uint8)" if value.dtype is DType.BOOL else "")
-        self.do(f"tl.store({self._pointer(store.buffer, offset, value, when)}, {stored}, {self.mask(offset, value, when=when)})")
+        pointer, mask = (
+            self._pointer(store.buffer, offset, value, when, *over),
+            self.mask(offset, value, *over, when=when),
+        )
+        self.do(f"tl.store({pointer}, {stored}, {mask})")
 
     def _helper(self, combiner: Combiner) -> str:
         """The name of a function for `combiner`."""
@@ -243,7 +248,9 @@ class Emitter(Evaluator[str]):
             self.place(fold.axis, turn)
             self._spreads.update(dict.fromkeys(fold.state, Spread(*shape, mask)))
             active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
-            following = [f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)]
+            following = [
+                f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)
+            ]
             self.assign([*state, turn, going], [*following, f"{turn} + 1", f"tl.max({active}.to(tl.int32))"])
         self._depth -= 1
         return state

@@ -55,7 +55,13 @@ def _source(kernel: Kernel, capability: int) -> KernelSource:
     parameters = {name: _pointer_type(buffer.dtype) for buffer, name in emitter.buffers.items()}
     parameters |= dict.fromkeys(sizes.values(), "i64")
     helpers = (line for helper in emitter.helpers.values() for line in helper)
-    head = ("import triton", "import triton.language as tl", *helpers, "@triton.jit", f"def kernel({', '.join(parameters)}):")
+    head = (
+        "import triton",
+        "import triton.language as tl",
+        *helpers,
+        "@triton.jit",
+        f"def kernel({', '.join(parameters)}):",
+    )
     text = "\n".join((*head, *emitter.lines, ""))
     trace("triton", lambda: text)
     return KernelSource(text, parameters, schedule.warps, schedule.stages)
@@ -88,6 +94,8 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
                 yield from body(step.steps)
 
     functions = (
-        line for at, segment in enumerate(plan.segments) for line in (f"def segment{at}(f, launch, flag):", *body(segment.steps))
+        line
+        for at, segment in enumerate(plan.segments)
+        for line in (f"def segment{at}(f, launch, flag):", *body(segment.steps))
     )
     return [_source(kernel, capability) for kernel in kernels], "\n".join(functions)

@@ -21,7 +21,9 @@ class NestKernel:
         self.kernel = kernel
         self.row, in_grid = flatten_axes(kernel.grid)
         self.column, in_inner = flatten_axes(kernel.inner)
-        self.exprs = substitute_all((*kernel.expressions(), *kernel.scans), in_grid | (in_inner if not kernel.scans else {}))
+        self.exprs = substitute_all(
+            (*kernel.expressions(), *kernel.scans), in_grid | (in_inner if not kernel.scans else {})
+        )
         if kernel.scans:
             (self.column,) = kernel.inner
 
@@ -45,7 +47,9 @@ class NestKernel:
             return self._store(emitter)
         emitter.hoist(self.exprs)
         scans = self.exprs[count:]
-        states = [[emitter.filled(emitter(value), (self.rows, 1)) for value in scan.combiner.identity] for scan in scans]
+        states = [
+            [emitter.filled(emitter(value), (self.rows, 1)) for value in scan.combiner.identity] for scan in scans
+        ]
         columns = 1 if kernel.ordered else min(self.columns, power_of_two(self.column.extent))
         with emitter.loop(ceil_div(self.column.extent, columns)) as index:
             emitter.spread(self.column, index, columns=columns) if columns > 1 else emitter.place(self.column, index)

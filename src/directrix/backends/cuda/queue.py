@@ -1,148 +1,90 @@
-"""Launches segments on a stream.
-
-A segment is launched kernel by kernel the first time that it meets a frame, and as one CUDA graph from then on. A
-graph freezes sizes and addresses, so only the most recent ones are kept. A segment that tests flags on the device is
-always driven from the host.
-"""
+"""A context's stream, and the copies between its arrays and the memory that kernels use."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..device import CANCELLED, Action
+from ..arrays import Array, DeviceArray
+from ..device import Action
 from .driver import DeviceMemory, PinnedMemory, checked, cuda, release_with
+from .launcher import Launcher, LoadedCode
 
-_GRAPHS_KEPT, _FRAMES_REMEMBERED = 64, 1024
-_MOST_GRAPH_NODES = 10_000
-
-
-class Function(NamedTuple):
-    handle: Any
-    threads: int
-    shared_bytes: int
-
-
-class LoadedCode:
-    def __init__(self, driver: str) -> None:
-        self.functions: list[Function] = []
-        self.segments: dict[str, Any] = {}
-        exec(driver, self.segments)  # Generated from numbers alone.
-
-
-class _Cancelled(Exception):
-    pass
-
-
-class _Graph:
-    def __init__(self, context: Any, captured: Any) -> None:
-        try:
-            self.handle = checked(cuda.cuGraphInstantiate(captured, 0))
-        finally:
-            cuda.cuGraphDestroy(captured)
-        release_with(self, context, cuda.cuGraphExecDestroy, self.handle)
-
-
-class _Launcher:
-    def __init__(self, queue: CudaQueue, code: LoadedCode, segment: int, frame: np.ndarray) -> None:
-        self._context, self._stream, self._code, self._frame = queue.context, queue.stream, code, frame
-        self._segment = code.segments[f"segment{segment}"]
-        self._graphs: OrderedDict[bytes, _Graph] = OrderedDict()
-        self._seen: set[bytes] = set()
-        self._launches, self._is_static = 0, True
-
-    def _launch(self, number: int, programs: int, *arguments: int) -> None:
-        if self._frame[CANCELLED]:
-            raise _Cancelled
-        if programs > 0:
-            handle, threads, shared = self._code.functions[number]
-            # Triton's kernels take two more pointers, to scratch memory that ours do not use.
-            values = (*arguments, 0, 0)
-            parameters = (values, (ctypes.c_longlong,) * len(values))
-            checked(cuda.cuLaunchKernel(handle, programs, 1, 1, threads, 1, 1, shared, self._stream, parameters, 0))
-            self._launches += 1
-
-    def _flag(self, address: int) -> bool:
-        self._is_static, flag = False, ctypes.c_uint8()
-        checked(cuda.cuMemcpyDtoHAsync(ctypes.addressof(flag), address, 1, self._stream))
-        checked(cuda.cuStreamSynchronize(self._stream))
-        return bool(flag.value) and not self._frame[CANCELLED]
-
-    def _capture(self) -> _Graph:
-        checked(cuda.cuStreamBeginCapture(self._stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        try:
-            self._segment(self._frame.tolist(), self._launch, self._flag)
-        finally:
-            captured = cuda.cuStreamEndCapture(self._stream)
-        return _Graph(self._context, checked(captured))
-
-    def __call__(self) -> None:
-        checked(cuda.cuCtxSetCurrent(self._context))
-        key = self._frame.tobytes()
-        with contextlib.suppress(_Cancelled):
-            if key in self._seen and key not in self._graphs:
-                self._graphs[key] = self._capture()
-                if len(self._graphs) > _GRAPHS_KEPT:
-                    self._seen.discard(self._graphs.popitem(last=False)[0])
-            if (graph := self._graphs.get(key)) is not None:
-                self._graphs.move_to_end(key)
-                return checked(cuda.cuGraphLaunch(graph.handle, self._stream))
-            self._launches, self._is_static = 0, True
-            self._segment(self._frame.tolist(), self._launch, self._flag)
-            if self._is_static and 1 < self._launches <= _MOST_GRAPH_NODES:
-                self._seen = {key} if len(self._seen) > _FRAMES_REMEMBERED else self._seen | {key}
+_ALIGNMENT = 16  # What kernels assume of every pointer.
 
 
 class CudaQueue:
     def __init__(self, context: Any) -> None:
-        self.context = context
-        self.stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        release_with(self, context, cuda.cuStreamDestroy, self.stream)
+        self._context = context
+        self._stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        release_with(self, context, cuda.cuStreamDestroy, self._stream)
         self._status = PinnedMemory(context, 16)
         self.status, self.status_address = self._status.bytes.view(np.int64), self._status.address
         self.status[:] = 0
-        self._staging: dict[Hashable, tuple[PinnedMemory, DeviceMemory]] = {}
+        self._scratch: dict[Hashable, Any] = {}
         self._arrivals: list[tuple[np.ndarray, np.ndarray]] = []
-        self.wait: Action | None = self._wait
+
+    @property
+    def wait(self) -> tuple[Action]:
+        return (self._wait,)
 
     def _wait(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
-        checked(cuda.cuStreamSynchronize(self.stream))
+        checked(cuda.cuStreamSynchronize(self._stream))
         for array, staged in arrivals:
             array[...] = staged
 
-    def _stage(self, key: Hashable, array: np.ndarray) -> tuple[np.ndarray, int, int]:
-        """A pinned twin of `array`, its address, and the address of its twin on the device."""
-        if key not in self._staging or self._staging[key][0].nbytes < array.nbytes:
-            checked(cuda.cuCtxSetCurrent(self.context))
-            nbytes = array.nbytes + (min(array.nbytes, 1 << 26) if key in self._staging else 0)
-            self._staging[key] = PinnedMemory(self.context, nbytes), DeviceMemory(self.context, nbytes)
-        pinned, device = self._staging[key]
-        return pinned.bytes[: array.nbytes].view(array.dtype).reshape(array.shape), pinned.address, device.address
+    def _memory(self, kind: Any, key: Hashable, nbytes: int) -> Any:
+        memory = self._scratch.get((kind, key))
+        if memory is None or memory.nbytes < nbytes:
+            checked(cuda.cuCtxSetCurrent(self._context))
+            memory = self._scratch[kind, key] = kind(self._context, nbytes + (min(nbytes, 1 << 26) if memory else 0))
+        return memory
 
-    def send(self, key: Hashable, array: np.ndarray) -> tuple[int, Action | None]:
-        staged, host, device = self._stage(key, array)
+    def _transfer(self, target: int, source: int, nbytes: int) -> None:
+        checked(cuda.cuCtxSetCurrent(self._context))
+        checked(cuda.cuMemcpyAsync(target, source, nbytes, self._stream))
 
-        def upload() -> None:
-            staged[...] = array
-            checked(cuda.cuCtxSetCurrent(self.context))
-            checked(cuda.cuMemcpyHtoDAsync(device, host, array.nbytes, self.stream))
+    def _after_producer(self, array: Array) -> list[Action]:
+        """Asking a library for its tensor again makes our stream wait for the work that it has queued since."""
+        source = getattr(array, "source", None)
+        return [] if source is None else [partial(source.__dlpack__, stream=int(self._stream))]
 
-        return device, upload
+    def _route(self, key: Hashable, array: Array) -> tuple[int, int, np.ndarray | None]:
+        """The address that kernels use, the one to copy it from or to, and for a host array its pinned twin."""
+        if isinstance(array, DeviceArray) and array.address % _ALIGNMENT == 0:
+            return array.address, array.address, None
+        inner = self._memory(DeviceMemory, key, array.nbytes).address
+        if isinstance(array, DeviceArray):
+            return inner, array.address, None
+        pinned = self._memory(PinnedMemory, key, array.nbytes)
+        return inner, pinned.address, pinned.bytes[: array.nbytes].view(array.dtype).reshape(array.shape)
 
-    def receive(self, key: Hashable, array: np.ndarray) -> tuple[int, Action | None]:
-        staged, host, device = self._stage(key, array)
+    def send(self, key: Hashable, array: Array, before: list[Action]) -> int:
+        inner, outer, staged = self._route(key, array)
+        before += self._after_producer(array)
+        if staged is not None:
+            before.append(partial(staged.__setitem__, ..., array))
+        if inner != outer:
+            before.append(partial(self._transfer, inner, outer, array.nbytes))
+        return inner
 
-        def download() -> None:
-            checked(cuda.cuMemcpyDtoHAsync(host, device, array.nbytes, self.stream))
-            self._arrivals.append((array, staged))
+    def receive(self, key: Hashable, array: Any, before: list[Action], after: list[Action]) -> int:
+        inner, outer, staged = self._route(key, array)
+        before += self._after_producer(array)
+        if inner != outer:
+            after.append(partial(self._transfer, outer, inner, array.nbytes))
+        if staged is not None:
+            after.append(lambda: self._arrivals.append((array, staged)))
+        return inner
 
-        return device, download
+    def copy(self, target: DeviceArray, source: DeviceArray) -> None:
+        for action in self._after_producer(source):
+            action()
+        self._transfer(target.address, source.address, source.nbytes)
 
     def launcher(self, code: LoadedCode, segment: int, frame: np.ndarray) -> Action:
-        return _Launcher(self, code, segment, frame)
+        return Launcher(self._context, self._stream, code, segment, frame)

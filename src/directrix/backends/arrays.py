@@ -1,0 +1,142 @@
+"""Arrays that stay in a device's memory, and their exchange with other libraries through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..ir.dtypes import DType
+from ..ir.errors import Error
+
+if TYPE_CHECKING:
+    from .device import Device
+
+HOST, CUDA = 1, 2  # DLPack's kinds of device.
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _tensor_in(capsule: Any) -> _DLTensor:
+    return _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+
+
+def _type_code(dtype: DType) -> int:
+    return 4 if dtype is DType.BFLOAT16 else _TYPE_CODES[dtype.kind]
+
+
+_TYPES = {(_type_code(dtype), dtype.bits): dtype for dtype in DType}
+
+
+def view_at(address: int, shape: tuple[int, ...], dtype: DType, owner: Any, strides: Any = None) -> np.ndarray:
+    """An array over raw memory, which keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "data": (address or 16, False),
+        "shape": shape,
+        "typestr": f"u{dtype.bytes}",
+        "strides": strides,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype.numpy)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A dense array in a device's memory. Pass it to another library's `from_dlpack`, or call `numpy`."""
+
+    device: Device
+    address: int
+    shape: tuple[int, ...]
+    element_type: DType
+    owner: Any
+    # The other library's tensor, whose pending work must come before ours.
+    source: Any = None
+
+    @staticmethod
+    def empty(device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        memory = device.allocate(math.prod(shape) * dtype.bytes)
+        return DeviceArray(device, memory.address, shape, dtype, memory)
+
+    @staticmethod
+    def of(device: Device, array: np.ndarray) -> DeviceArray:
+        memory = device.hold(array)
+        return DeviceArray(device, memory.address, array.shape, DType.of(array.dtype), memory)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.element_type.numpy
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.element_type.bytes
+
+    def numpy(self) -> np.ndarray:
+        """A copy on the host."""
+        array = np.empty(self.shape, self.dtype)
+        self.device.read(self.address, array)
+        return array
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.element_type}{list(self.shape)} on {self.device.name})"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.dlpack
+
+    def __dlpack__(self, *, dl_device: Any = None, copy: bool | None = None, **_: Any) -> Any:
+        if copy or tuple(dl_device or self.device.dlpack) != self.device.dlpack:
+            raise BufferError("a DeviceArray is only shared where it lies; use numpy() for a copy")
+        # NumPy makes the capsule and minds its lifetime, without ever touching the data. Results are complete by the
+        # time anyone sees them, so the consumer's stream has nothing to wait for.
+        capsule = view_at(self.address, self.shape, self.element_type.unsigned, self).__dlpack__()
+        tensor = _tensor_in(capsule)
+        tensor.code, (tensor.device_type, tensor.device_id) = _type_code(self.element_type), self.device.dlpack
+        return capsule
+
+
+def from_dlpack(value: Any, device: Device) -> np.ndarray | DeviceArray:
+    """`value` without a copy: as a NumPy array if it is on the host, else as an array of `device`."""
+    kind, number = map(int, value.__dlpack_device__())
+    is_on_host = kind in (HOST, 3)  # Pinned memory too.
+    if not is_on_host and (kind, number) != device.dlpack:
+        raise Error(f"it is on {f'cuda:{number}' if kind == CUDA else 'another kind of device'}, not on {device.name}")
+    try:
+        capsule = value.__dlpack__()
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise Error(str(error)) from None
+    tensor = _tensor_in(capsule)
+    if (dtype := _TYPES.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
+        raise Error("its element type is not supported")
+    address, shape = tensor.data + tensor.byte_offset, tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
+    strides = tuple(step * dtype.bytes for step in tensor.strides[: tensor.rank]) if tensor.strides else None
+    view = view_at(address, shape, dtype, capsule, strides)
+    if is_on_host:
+        return view
+    if not view.flags.c_contiguous:
+        raise Error("it is on the GPU and not contiguous; make it contiguous first")
+    return DeviceArray(device, address, shape, dtype, capsule, value)
+
+
+Array = np.ndarray | DeviceArray

@@ -1,0 +1,99 @@
+"""Launches segments on a stream.
+
+A segment is launched kernel by kernel the first time that it meets a frame, and as one CUDA graph from then on. A
+graph freezes sizes and addresses, so only the most recent ones are kept. A segment that tests flags on the device is
+always driven from the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..device import CANCELLED
+from .driver import checked, cuda, release_with
+
+_GRAPHS_KEPT, _FRAMES_REMEMBERED = 64, 1024
+_MOST_GRAPH_NODES = 10_000
+
+
+class Function(NamedTuple):
+    handle: Any
+    threads: int
+    shared_bytes: int
+
+
+class LoadedCode:
+    def __init__(self, driver: str) -> None:
+        self.functions: list[Function] = []
+        self.segments: dict[str, Any] = {}
+        exec(driver, self.segments)  # Generated from numbers alone.
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class _Graph:
+    def __init__(self, context: Any, captured: Any) -> None:
+        try:
+            self.handle = checked(cuda.cuGraphInstantiate(captured, 0))
+        finally:
+            cuda.cuGraphDestroy(captured)
+        release_with(self, context, cuda.cuGraphExecDestroy, self.handle)
+
+
+class Launcher:
+    def __init__(self, context: Any, stream: Any, code: LoadedCode, segment: int, frame: np.ndarray) -> None:
+        self._context, self._stream, self._code, self._frame = context, stream, code, frame
+        self._segment = code.segments[f"segment{segment}"]
+        self._graphs: OrderedDict[bytes, _Graph] = OrderedDict()
+        self._seen: set[bytes] = set()
+        self._launches, self._is_static = 0, True
+
+    def _launch(self, number: int, programs: int, *arguments: int) -> None:
+        if self._frame[CANCELLED]:
+            raise _Cancelled
+        if programs > 0:
+            handle, threads, shared = self._code.functions[number]
+            # Triton's kernels take two more pointers, to scratch memory that ours do not use.
+            values = (*arguments, 0, 0)
+            parameters = (values, (ctypes.c_longlong,) * len(values))
+            checked(cuda.cuLaunchKernel(handle, programs, 1, 1, threads, 1, 1, shared, self._stream, parameters, 0))
+            self._launches += 1
+
+    def _flag(self, address: int) -> bool:
+        self._is_static, flag = False, ctypes.c_uint8()
+        checked(cuda.cuMemcpyDtoHAsync(ctypes.addressof(flag), address, 1, self._stream))
+        checked(cuda.cuStreamSynchronize(self._stream))
+        return bool(flag.value) and not self._frame[CANCELLED]
+
+    def _capture(self) -> _Graph:
+        checked(cuda.cuStreamBeginCapture(self._stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            self._segment(self._frame.tolist(), self._launch, self._flag)
+        finally:
+            captured = cuda.cuStreamEndCapture(self._stream)
+        return _Graph(self._context, checked(captured))
+
+    def __call__(self) -> None:
+        checked(cuda.cuCtxSetCurrent(self._context))
+        key = self._frame.tobytes()
+        with contextlib.suppress(_Cancelled):
+            if key in self._seen and key not in self._graphs:
+                self._graphs[key] = self._capture()
+                if len(self._graphs) > _GRAPHS_KEPT:
+                    self._seen.discard(self._graphs.popitem(last=False)[0])
+            if (graph := self._graphs.get(key)) is not None:
+                self._graphs.move_to_end(key)
+                return checked(cuda.cuGraphLaunch(graph.handle, self._stream))
+            self._launches, self._is_static = 0, True
+            self._segment(self._frame.tolist(), self._launch, self._flag)
+            if self._is_static and 1 < self._launches <= _MOST_GRAPH_NODES:
+                if len(self._seen) > _FRAMES_REMEMBERED:
+                    self._seen.clear()
+                self._seen.add(key)

@@ -1,0 +1,28 @@
+"""The CUDA back end without a GPU: its kernels compile, and give the right values under Triton's interpreter."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from programs import model_of
+from random_programs import RandomProgram
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs the extra [cuda]")
+
+
+@pytest.mark.seeds(24)
+def test_kernels_compile(seed, device):
+    function = RandomProgram(400_000 + seed, has_free_sizes=seed % 3 == 0)
+    model = model_of(function, function.arrays(m=5, n=6), device, function.shapes)
+    model.compile(f"cuda:{80 if seed % 2 else 90}")
+    assert model.compilations == 1
+
+
+@pytest.mark.parametrize("tests", ["test_random_programs.py::test_compiled_code", "test_products.py"])
+def test_values_under_the_interpreter(tests):
+    # Triton decides whether to interpret when it is imported, so this takes a process of its own.
+    command = [sys.executable, "-m", "pytest", "-qx", "--device=triton-interpreter", "--seeds=0.3", tests]
+    result = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-4000:]

@@ -1,0 +1,87 @@
+"""What only a real GPU shows. Run the rest of the suite on it with --device=cuda."""
+
+import numpy as np
+import pytest
+from onnx_models import from_text, normal, onnx_runtime
+from programs import relative_error
+
+import directrix
+
+pytestmark = pytest.mark.skipif(len(directrix.devices()) < 2, reason="needs an NVIDIA GPU")
+
+DOUBLE = "(float[n] x) => (float[n] y) { y = Add(x, x) }"
+
+
+def test_torch_tensors_are_used_where_they_lie():
+    torch = pytest.importorskip("torch")
+    context = directrix.load(from_text(DOUBLE), "cuda").context()
+    storage = torch.arange(2002.0, device="cuda")
+    # Aligned, misaligned, and with the output over the input.
+    for x, y in [(storage[:1000], storage[1000:2000]), (storage[1:1001], storage[1001:2001]), (storage[4:], storage[:-4])]:
+        context.bind("x", x)
+        context.bind("y", y)
+        for _ in range(3):
+            x.copy_(torch.randn_like(x))
+            expected = 2 * x
+            context.evaluate()
+            assert torch.equal(y, expected)
+    with pytest.raises(directrix.Error, match="not contiguous"):
+        context.bind("x", storage[::2])
+    with pytest.raises(directrix.Error, match="on cuda:0, not on cpu"):
+        directrix.load(from_text(DOUBLE)).run({"x": storage})
+
+
+def test_work_queued_on_another_stream_comes_first():
+    torch = pytest.importorskip("torch")
+    context = directrix.load(from_text(DOUBLE), "cuda").context()
+    x, y = torch.zeros(2, 1024, device="cuda")
+    context.bind("x", x)
+    context.bind("y", y)
+    torch.cuda.synchronize()
+    for value in range(1, 5):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(50_000_000)
+            x.fill_(value)
+            context.evaluate()
+        assert y.tolist() == [2 * value] * 1024
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy"])
+def test_round_trip_without_the_host(library, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = pytest.importorskip(library)
+    context = directrix.load(from_text(DOUBLE), "cuda").context()
+    context.keep_on_device("y")
+    value = np.arange(5, dtype=np.float32)
+    for _ in range(3):
+        context.bind("x", value)
+        context.evaluate()
+        value = module.from_dlpack(context["y"]) + 1
+    assert value.__dlpack_device__()[0] == 2
+    assert value.tolist() == [7, 15, 23, 31, 39]
+
+
+def test_running_out_of_memory_leaves_the_model_usable():
+    model = directrix.load(from_text("(float[n, 1] x, float[m] z) => (float[n, m] y) { y = Add(x, z) }"), "cuda")
+    context = model.context()
+    context.keep_on_device("y")
+    context.bind("x", np.ones((1 << 20, 1), np.float32))
+    context.bind("z", np.ones(1 << 20, np.float32))
+    with pytest.raises(directrix.Error, match="out of memory"):
+        context.evaluate()
+    context.bind("z", np.ones(2, np.float32))
+    context.evaluate()
+    assert (context["y"].numpy() == 2).all()
+
+
+def test_half_precision_is_opt_in():
+    model = from_text("(float[64, 256] x) => (float[64, 96] y) { y = MatMul(x, w) }", w=normal(0, 256, 96))
+    feeds = {"x": normal(1, 64, 256)}
+    (expected,) = onnx_runtime(model, feeds)
+    full, half = (directrix.load(model, "cuda", precision=name).run(feeds)["y"] for name in ("full", "half"))
+    assert relative_error(full, expected) < 1e-6 < relative_error(half, expected) < 1e-3
+
+
+def test_a_gpu_that_is_not_there():
+    with pytest.raises(directrix.Error, match="there is no cuda:99"):
+        directrix.load(from_text(DOUBLE), "cuda:99")
