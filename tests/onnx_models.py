@@ -8,7 +8,9 @@ from onnx import helper
 
 def from_text(text, opset=18, **weights):
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "custom": 1]> graph {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()
+    )
     return model
 
 
@@ -21,9 +23,16 @@ def single_node(kind, inputs, weights=(), outputs=(np.float32,), free=(), opset=
     results = [f"y{at}" for at in range(len(outputs))]
     fed = {name: value for name, value in inputs.items() if name not in weights and value is not None}
     graph = helper.make_graph(
-        [helper.make_node(kind, [name if value is not None else "" for name, value in inputs.items()], results, **attributes)],
+        [
+            helper.make_node(
+                kind, [name if value is not None else "" for name, value in inputs.items()], results, **attributes
+            )
+        ],
         kind,
-        [declared(name, value.dtype, [None] * value.ndim if name in free else value.shape) for name, value in fed.items()],
+        [
+            declared(name, value.dtype, [None] * value.ndim if name in free else value.shape)
+            for name, value in fed.items()
+        ],
         [declared(name, dtype, None) for name, dtype in zip(results, outputs, strict=True)],
         [onnx.numpy_helper.from_array(inputs[name], name) for name in weights],
     )

@@ -105,6 +105,8 @@ class RandomProgram:
         for _ in range(self.random.randint(1, 3)):
             kind, dtype = self.random.random(), value.dtype
             names = [name for name in (UNARY if kind < 0.35 else BINARY) if dtype.kind in OPERATIONS[name][0]]
+            # The remainder of floats is exact only with a fused multiply-add, which Triton's interpreter lacks.
+            names = [name for name in names if not (name == "rem" and dtype.is_float)]
             if kind < 0.15 or not names:
                 value = value.to(self.random.choice(self.dtypes))
             elif kind < 0.35:

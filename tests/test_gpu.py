@@ -17,7 +17,11 @@ def test_torch_tensors_are_used_where_they_lie():
     context = directrix.load(from_text(DOUBLE), "cuda").context()
     storage = torch.arange(2002.0, device="cuda")
     # Aligned, misaligned, and with the output over the input.
-    for x, y in [(storage[:1000], storage[1000:2000]), (storage[1:1001], storage[1001:2001]), (storage[4:], storage[:-4])]:
+    for x, y in [
+        (storage[:1000], storage[1000:2000]),
+        (storage[1:1001], storage[1001:2001]),
+        (storage[4:], storage[:-4]),
+    ]:
         context.bind("x", x)
         context.bind("y", y)
         for _ in range(3):

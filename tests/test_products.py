@@ -23,7 +23,11 @@ TOLERANCES = {DType.FLOAT64: 1e-14, DType.FLOAT32: 1e-6, DType.FLOAT16: 5e-4, DT
 def operand(seed, shape, dtype):
     if dtype.is_float:
         return normal(seed, *shape, dtype=dtype.numpy)
-    return np.random.default_rng(seed).integers(max(dtype.lowest, -128), min(dtype.highest, 255) + 1, shape).astype(dtype.numpy)
+    return (
+        np.random.default_rng(seed)
+        .integers(max(dtype.lowest, -128), min(dtype.highest, 255) + 1, shape)
+        .astype(dtype.numpy)
+    )
 
 
 @pytest.mark.seeds(40)
@@ -41,7 +45,12 @@ def test_matrix_products(seed, device):
     def left(rows):
         return operand(rows, (*batch, *((depth, rows) if is_transposed else (rows, depth))), dtype)
 
-    model = model_of(function, [left(2), weights], device, [(*batch, *((depth, "m") if is_transposed else ("m", depth))), weights.shape])
+    model = model_of(
+        function,
+        [left(2), weights],
+        device,
+        [(*batch, *((depth, "m") if is_transposed else ("m", depth))), weights.shape],
+    )
     for rows in choose.sample([1, 3, 6, 13, 49, 211], 3):
         a = left(rows)
         expected = (a.swapaxes(-1, -2) if is_transposed else a).astype(np.float64) @ weights.astype(np.float64)
@@ -54,7 +63,9 @@ def direct_convolution(x, weights, window, groups):
     patches = patches[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))]
     patches = patches.reshape(len(x), groups, -1, *patches.shape[2:])
     filters, rank = weights.astype(np.float64).reshape(groups, -1, *weights.shape[1:]), len(window.sizes)
-    result = np.einsum(f"ngc{'xyz'[:rank]}{'uvw'[:rank]},gfc{'uvw'[:rank]}->ngf{'xyz'[:rank]}", patches, filters, optimize=True)
+    result = np.einsum(
+        f"ngc{'xyz'[:rank]}{'uvw'[:rank]},gfc{'uvw'[:rank]}->ngf{'xyz'[:rank]}", patches, filters, optimize=True
+    )
     return result.reshape(len(x), -1, *result.shape[3:])
 
 
@@ -86,5 +97,7 @@ def test_two_convolutions(seed, device):
     for _ in range(2):
         expected = x = image()
         for weights, bias, window, groups in layers:
-            expected = np.maximum(direct_convolution(expected, weights, window, groups) + bias.reshape(-1, *[1] * rank), 0)
+            expected = np.maximum(
+                direct_convolution(expected, weights, window, groups) + bias.reshape(-1, *[1] * rank), 0
+            )
         assert relative_error(call(model, x)[0], expected) < 2e-6

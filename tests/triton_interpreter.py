@@ -1,4 +1,4 @@
-"""A device that runs the generated GPU kernels under Triton's interpreter, so that their values are checked anywhere."""
+"""A device that runs the generated GPU kernels under Triton's interpreter, on any machine."""
 
 import ctypes
 import tempfile

@@ -40,8 +40,25 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _tensor_in(capsule: Any) -> _DLTensor:
-    return _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_VERSIONED, _FLAGS_OFFSET, _TENSOR_OFFSET, _READ_ONLY = b"dltensor_versioned", 24, 32, 1
+
+
+def _open(capsule: Any) -> tuple[_DLTensor, bool]:
+    """The tensor in a capsule, and whether it may be written."""
+    name = _capsule_name(capsule)
+    start = _capsule_pointer(capsule, name)
+    if name != _VERSIONED:
+        return _DLTensor.from_address(start), True
+    flags = ctypes.c_uint64.from_address(start + _FLAGS_OFFSET).value
+    return _DLTensor.from_address(start + _TENSOR_OFFSET), not flags & _READ_ONLY
+
+
+def _export(value: Any) -> Any:
+    try:
+        return value.__dlpack__(max_version=(1, 0))
+    except TypeError:  # As the protocol prescribes for older producers.
+        return value.__dlpack__()
 
 
 def _type_code(dtype: DType) -> int:
@@ -105,13 +122,17 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.dlpack
 
-    def __dlpack__(self, *, dl_device: Any = None, copy: bool | None = None, **_: Any) -> Any:
+    def __dlpack__(
+        self, *, dl_device: Any = None, copy: bool | None = None, max_version: Any = None, stream: Any = None
+    ) -> Any:
         if copy or tuple(dl_device or self.device.dlpack) != self.device.dlpack:
             raise BufferError("a DeviceArray is only shared where it lies; use numpy() for a copy")
         # NumPy makes the capsule and minds its lifetime, without ever touching the data. Results are complete by the
         # time anyone sees them, so the consumer's stream has nothing to wait for.
-        capsule = view_at(self.address, self.shape, self.element_type.unsigned, self).__dlpack__()
-        tensor = _tensor_in(capsule)
+        capsule = view_at(self.address, self.shape, self.element_type.unsigned, self).__dlpack__(
+            max_version=max_version
+        )
+        tensor, _ = _open(capsule)
         tensor.code, (tensor.device_type, tensor.device_id) = _type_code(self.element_type), self.device.dlpack
         return capsule
 
@@ -123,16 +144,17 @@ def from_dlpack(value: Any, device: Device) -> np.ndarray | DeviceArray:
     if not is_on_host and (kind, number) != device.dlpack:
         raise Error(f"it is on {f'cuda:{number}' if kind == CUDA else 'another kind of device'}, not on {device.name}")
     try:
-        capsule = value.__dlpack__()
+        capsule = _export(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise Error(str(error)) from None
-    tensor = _tensor_in(capsule)
+    tensor, is_writable = _open(capsule)
     if (dtype := _TYPES.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         raise Error("its element type is not supported")
     address, shape = tensor.data + tensor.byte_offset, tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
     strides = tuple(step * dtype.bytes for step in tensor.strides[: tensor.rank]) if tensor.strides else None
     view = view_at(address, shape, dtype, capsule, strides)
     if is_on_host:
+        view.flags.writeable = is_writable
         return view
     if not view.flags.c_contiguous:
         raise Error("it is on the GPU and not contiguous; make it contiguous first")

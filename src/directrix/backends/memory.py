@@ -13,7 +13,7 @@ ALIGNMENT = 128
 
 def address_of(array: np.ndarray) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # Read-only or empty, or of a type that buffers cannot name. This is slower.
         return array.ctypes.data
 

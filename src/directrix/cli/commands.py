@@ -113,7 +113,8 @@ def bench(
     feeds |= {port.name: _sample(port, sizes) for port in model.inputs if port.name not in feeds}
     with compile_progress(model):
         model.run(feeds)
-    first, times = time.perf_counter() - start, []
+    first = time.perf_counter() - start
+    times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()

@@ -46,7 +46,8 @@ def _read(path: Path, port: Port | None) -> Any:
 
 def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> dict[str, Any]:
     """Each argument is NAME=FILE; or FILE, if it names its contents or the model has one input."""
-    by_name, inputs = {port.name: port for port in ports}, {}
+    by_name = {port.name: port for port in ports}
+    inputs: dict[str, Any] = {}
     for argument in arguments:
         port = next((port for port in ports if argument.startswith(f"{port.name}=")), None)
         if port is None and "=" in argument and not os.path.exists(argument):  # noqa: PTH110 (never raises)

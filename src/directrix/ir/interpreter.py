@@ -113,7 +113,7 @@ class _Scope:
         inner, count = self.open(loop.axes), len(loop.axes)
         values = np.broadcast_arrays(*(inner._spread(inner(value), loop.axes) for value in loop.values))
         rows = [value.reshape(math.prod(value.shape[:count]), *value.shape[count:]) for value in values]
-        state = [value.array for value in loop.combiner.identity]
+        state = [self(value) for value in loop.combiner.identity]
         while length := len(rows[0]):
             if length % 2:
                 state = self._combine(loop.combiner, [row[-1, ...] for row in rows], state)
@@ -131,7 +131,7 @@ class _Scope:
         along = self.axes.index(loop.axis)
         values = np.broadcast_arrays(*(self._spread(self(value), [loop.axis]) for value in loop.values))
         rows = [np.moveaxis(value, along, 0).copy() for value in values]
-        state = [value.array for value in loop.combiner.identity]
+        state = [self(value) for value in loop.combiner.identity]
         for at in range(len(rows[0])):
             state = self._combine(loop.combiner, state, [row[at, ...] for row in rows])
             for row, value in zip(rows, state, strict=True):

@@ -26,7 +26,7 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "sub": ("iuf", np.subtract),
     "mul": ("iuf", np.multiply),
     "div": ("iuf", _divide),
-    "rem": ("iu", np.fmod),
+    "rem": ("iuf", np.fmod),
     "fma": ("iuf", _fma),
     "neg": ("iuf", np.negative),
     "abs": ("iuf", np.abs),
@@ -51,6 +51,9 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "log1p": ("f", np.log1p),
     "tanh": ("f", np.tanh),
     "erf": ("f", np.vectorize(math.erf, otypes=[np.float64])),
+    "sin": ("f", np.sin),
+    "cos": ("f", np.cos),
+    "atan2": ("f", np.arctan2),
     "pow": ("f", np.power),
 }
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})

@@ -64,8 +64,9 @@ def _register(name: str, function: Callable[..., Scalar]) -> None:
         operator(name)(lambda first, *rest: arithmetic(function, first, *rest))
 
 
-for _name, _function in {**_UNARY, **_BINARY, **_VARIADIC}.items():
-    _register(_name, _function)
+for _table in (_UNARY, _BINARY, _VARIADIC):
+    for _name in _table:
+        _register(_name, _table[_name])
 
 
 @operator("Pow")

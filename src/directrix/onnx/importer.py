@@ -51,7 +51,7 @@ def _text(value: Any) -> Any:
 class OnnxModel:
     def __init__(self, data: memoryview, name: str, read_file: Callable[[str], memoryview]) -> None:
         try:
-            proto = onnx.ModelProto.FromString(data)
+            proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
         except DecodeError:
             is_pointer = bytes(data[:64]).startswith(b"version https://git-lfs")
             cause = (
@@ -136,7 +136,8 @@ class OnnxModel:
         for attribute in node.attribute:
             if attribute.name not in schema.attributes:
                 raise Error(f"there is no attribute {attribute.name!r} in opset {self._opset}")
-            if attribute.type != (wanted := schema.attributes[attribute.name].type).value:
+            wanted: Any = schema.attributes[attribute.name].type
+            if attribute.type != wanted.value:
                 raise Error(f"the attribute {attribute.name!r} must be of type {wanted.name}")
 
     def _apply(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:

@@ -107,10 +107,10 @@ def write_slice(x: Tensor, update: Tensor, axis: int, start: Size | Scalar) -> T
     axis = axis_in(axis, x.rank)
     require_shape(update, "the update", replaced(x.shape, axis, update.shape[axis] if update.rank == x.rank else 0))
     first = start.to(DType.INT64) if isinstance(start, Scalar) else from_index(start)
-    written = scatter(
-        x, update.shape, lambda *at: (replaced(at, axis, to_index(first) + at[axis]), update[at]), distinct=True
-    )
-    if not isinstance(start, Scalar):
-        return written
     fits = (first >= 0) & (first <= from_index(x.shape[axis] - update.shape[axis]))
+
+    def element(*at: Size) -> tuple[Sequence[Size], Scalar]:
+        return replaced(at, axis, to_index(first) + at[axis]), update[at]
+
+    written = scatter(x, update.shape, element, when=lambda *_: fits, distinct=True)
     return require(written, fits, "the update does not fit at that position")

@@ -10,8 +10,9 @@ from ..ir.graph import Load, Map
 from ..ir.index import Quotient, Remainder, nonnegative
 from ..ir.loops import Looping
 from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
+from .mathlib import LIBRARY
 
-_COSTLY = frozenset({"div", "rem", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "pow"})
+_COSTLY = frozenset({"div", "sqrt", *LIBRARY})
 
 
 def contains(roots: Iterable[Any], kind: Any) -> bool:

@@ -16,7 +16,8 @@ from ..ir.expr import rewrite
 from ..ir.kernel import Kernel
 from ..ir.loops import Combiner, Reduce, Scan
 from ..ir.scalar import Apply, Const, Scalar, apply, const, is_nan, select
-from .mathlib import LIBRARY, at_least, at_most
+from .mathlib import LIBRARY
+from .mathlib.floats import at_least, at_most
 
 
 def _float_extreme(operation: str, a: Scalar, b: Scalar) -> Scalar:

@@ -35,8 +35,8 @@ def plan_memory(plan: Plan) -> Plan:
     steps = [step for segment in plan.segments for step in segment.steps]
     used = {step: list(dict.fromkeys(buffers_in(step))) for step in steps}
     dies_after: dict[Step, list[Buffer]] = defaultdict(list)
-    for buffer, step in {buffer: step for step in steps for buffer in used[step]}.items():
-        dies_after[step].append(buffer)
+    for buffer, last in {buffer: step for step in steps for buffer in used[step]}.items():
+        dies_after[last].append(buffer)
 
     placed = {*plan.inputs, *plan.outputs, plan.status}
     for segment in plan.segments:

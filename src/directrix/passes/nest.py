@@ -82,14 +82,15 @@ def flatten_axes(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Size]]:
     return flat, dict(zip(axes, unflatten(flat, [axis.extent for axis in axes]), strict=True))
 
 
-def in_reductions(exprs: Exprs, change: Any, kinds: Any = Reduce | Contract) -> Exprs:
+def in_reductions(exprs: Exprs, change: Any) -> Exprs:
     """Applies `change(axes, exprs) -> (axes, exprs)` to the nest of each reduction."""
 
     def rule(loop: Any) -> Any:
-        if not isinstance(loop, kinds):
+        if not isinstance(loop, Reduce | Contract):
             return None
         if isinstance(loop, Reduce):
-            return Reduce(*change(loop.axes, loop.values), loop.combiner)
+            axes, values = change(loop.axes, loop.values)
+            return Reduce(axes, values, loop.combiner)
         axes, (left, right) = change(loop.axes, (loop.left, loop.right))
         return Contract(axes, left, right, loop.dtype)
 

@@ -143,6 +143,7 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
         right = stage(axes, right)[axes]
 
     values = {axis: position for part in parts for axis, position in part.items()}
-    scheduled = Contract(flat[3:], *substitute_all(left + layouts.to_reads([right]), values), loop.dtype)
+    factors = substitute_all(left + layouts.to_reads([right]), values)
+    scheduled = Contract(flat[3:], factors[0], factors[1], loop.dtype)
     exprs = rewrite(exprs, lambda expr: scheduled if expr is loop else None, lambda expr: expr is not loop)
     return flat[:3], substitute_all(layouts.to_reads(exprs), values)

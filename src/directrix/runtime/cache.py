@@ -52,7 +52,7 @@ class Folder:
             self._path.mkdir(0o700, parents=True, exist_ok=True)
             handle, temporary = tempfile.mkstemp(dir=self._path, prefix=".")
             try:
-                with open(handle, "wb") as file:
+                with os.fdopen(handle, "wb") as file:
                     file.writelines(pieces)
                 Path(temporary).replace(self._path / name)
             finally:

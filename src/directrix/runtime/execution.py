@@ -39,7 +39,7 @@ class Execution:
         self._workspaces: dict[int, Memory] = {}
         self._running: memoryview | None = None
         self._messages: Sequence[str] = ()
-        self._status = memoryview(self._queue.status)
+        self._status = self._queue.status.data
 
     def _frame(self, variant: Variant) -> tuple[memoryview, list[Action]]:
         executable, code = variant.executable, self._residence.code(variant)
@@ -48,7 +48,7 @@ class Execution:
         for slot, digest in executable.constants.items():
             frame[slot] = self._residence.address(digest)
         launchers = [self._queue.launcher(code, number, frame) for number in range(len(executable.segments))]
-        return self._frames.setdefault(variant, (memoryview(frame), launchers))
+        return self._frames.setdefault(variant, (frame.data, launchers))
 
     def _workspace(self, number: int, nbytes: int) -> int:
         memory = self._workspaces.get(number)

@@ -73,8 +73,8 @@ def is_writable(array: Array) -> bool:
 
 def overlap(a: Array, b: Array) -> bool:
     # Host and GPU memory share one address space, so views that are never read can be compared.
-    views = (x if isinstance(x, np.ndarray) else view_at(x.address, x.shape, x.element_type, x) for x in (a, b))
-    return np.shares_memory(*views)
+    first, second = (x if isinstance(x, np.ndarray) else view_at(x.address, x.shape, x.element_type, x) for x in (a, b))
+    return np.shares_memory(first, second)
 
 
 def check_shape(port: Port, shape: tuple[int, ...]) -> None:

@@ -62,7 +62,7 @@ def lane_numbers(numbers: Sequence[int], element: str = "i64") -> Value:
 
 @dataclass
 class Loop:
-    """Inside the loop, `values` are the carried values and `following` takes their successors. After it, the results."""
+    """`values` are the carried values, and after the loop its results. The body sets `following`."""
 
     index: Value
     values: list[Value]

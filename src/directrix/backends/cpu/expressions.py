@@ -293,16 +293,20 @@ class Emitter(Evaluator[Value]):
         return state
 
     def _fold(self, fold: Fold) -> list[Value]:
+        def variables(turn: Value, state: Sequence[Value]) -> dict[Any, Value]:
+            return dict(zip(fold.binds(), (turn, *state), strict=True))
+
         code, lanes = self.code, self.lanes(fold)
         initial = [code.splat(self(value), lanes) for value in fold.initial]
         self.hoist((*fold.following, fold.proceed))
-        with code.loop(literal(0), self(fold.axis.extent), initial) as loop:
-            with self.scope({fold.axis: loop.index, **dict(zip(fold.state, loop.values, strict=True))}):
-                loop.following = [self(value) for value in fold.following]
-                if fold.proceed is not TRUE:
-                    active: Any = self._all([self(fold.proceed), self._mask if lanes > 1 else None])
-                    loop.following = [
-                        code.select(active, *pair) for pair in zip(loop.following, loop.values, strict=True)
-                    ]
-                    loop.proceed = code.any_lane(active)
+        count = self(fold.axis.extent)
+        if fold.proceed is not TRUE:
+            with self.scope(variables(literal(0), initial)):
+                count = code.select(code.any_lane(self(fold.proceed)), count, literal(0))
+        with code.loop(literal(0), count, initial) as loop, self.scope(variables(loop.index, loop.values)):
+            loop.following = [self(value) for value in fold.following]
+            if fold.proceed is not TRUE:
+                active: Any = self._all([self(fold.proceed), self._mask if lanes > 1 else None])
+                loop.following = [code.select(active, *pair) for pair in zip(loop.following, loop.values, strict=True)]
+                loop.proceed = code.any_lane(active)
         return loop.values

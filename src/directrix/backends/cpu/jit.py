@@ -11,7 +11,7 @@ from .target import CpuTarget
 
 
 @cache
-def _target_machine(target: CpuTarget) -> llvm.TargetMachine:
+def target_machine(target: CpuTarget) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -20,7 +20,7 @@ def _target_machine(target: CpuTarget) -> llvm.TargetMachine:
 
 
 def assemble(text: str, target: CpuTarget) -> bytes:
-    machine = _target_machine(target)
+    machine = target_machine(target)
     # LLVM's global context never frees what was parsed into it.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)

@@ -119,6 +119,7 @@ class ProductKernel:
         at_step = {self.tap: step // self.pieces, self.depth: start, self.column: self.panel * self.width}
         sources = [substitute_all((left.offset, left.when), {**at_step, self.row: row}) for row in rows]
         stride, panel_offset = slope(left.offset, self.depth), substitute(right.offset, at_step)
+        assert stride is not None
         first_step = self.block * self.block_steps
         length = least(self.depth.extent - start, self.piece_depth)
 

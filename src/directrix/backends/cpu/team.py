@@ -205,7 +205,7 @@ sleep:
 """
 
 
-def _address(function: Any) -> int | None:
+def _address(function: Any) -> Any:
     return ctypes.cast(function, ctypes.c_void_p).value
 
 

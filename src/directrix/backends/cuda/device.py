@@ -22,14 +22,9 @@ class CudaDevice:
         if number >= (count := checked(cuda.cuDeviceGetCount())):
             raise Error(f"there is no cuda:{number}; this machine has {count} GPU{'s' * (count != 1)}")
         handle = checked(cuda.cuDeviceGet(number))
-        major, minor = (
-            checked(
-                cuda.cuDeviceGetAttribute(
-                    cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"], handle
-                )
-            )
-            for part in ("MAJOR", "MINOR")
-        )
+        attributes = cuda.CUdevice_attribute
+        major = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle))
+        minor = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
         self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
         self.dlpack = (CUDA, number)
         model = checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver as cuda
 
+from ...ir.dtypes import DType
 from ...ir.errors import Error
+from ..arrays import view_at
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -57,5 +57,5 @@ class PinnedMemory:
     def __init__(self, context: Any, nbytes: int) -> None:
         flags = cuda.CU_MEMHOSTALLOC_DEVICEMAP | cuda.CU_MEMHOSTALLOC_PORTABLE
         self.address, self.nbytes = int(checked(cuda.cuMemHostAlloc(max(nbytes, 16), flags))), nbytes
-        self.bytes = np.frombuffer((ctypes.c_char * nbytes).from_address(self.address), np.uint8)
+        self.bytes = view_at(self.address, (nbytes,), DType.UINT8, None)
         release_with(self, context, cuda.cuMemFreeHost, self.address)

@@ -18,7 +18,7 @@ from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, nonnegati
 from ...ir.kernel import Buffer, Read, Store
 from ...ir.loops import Combiner, Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar
-from ...passes.mathlib import round_to_even
+from ...passes.mathlib.floats import round_to_even
 from ...passes.nest import flatten_axes
 from ..evaluator import Evaluator
 

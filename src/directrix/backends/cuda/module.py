@@ -1,4 +1,4 @@
-"""A plan as source: a Triton function for each distinct kernel, and for each segment a Python one that launches them."""
+"""A plan as source: a Triton function for each distinct kernel, and a Python one to launch each segment."""
 
 from __future__ import annotations
 
@@ -84,8 +84,8 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
     def statements(steps: Iterable[Step]) -> Iterator[str]:
         for step in steps:
             if isinstance(step, Kernel):
-                arguments = (*map(address, step.buffers), *map(frame.formula, step.sizes))
-                yield f"launch({numbers[step]}, {frame.formula(_schedule(step, capability).programs)}, {', '.join(arguments)})"
+                sizes = map(frame.formula, (_schedule(step, capability).programs, *step.sizes))
+                yield f"launch({numbers[step]}, {', '.join((next(sizes), *map(address, step.buffers), *sizes))})"
             elif isinstance(step, Choose):
                 yield from (f"if flag({address(step.condition)}):", *body(step.if_true), "else:", *body(step.if_false))
             else:

@@ -79,4 +79,4 @@ class ProductKernel:
             emitter.do(f"{sums} = tl.dot({left}, {right}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
         emitter.known[product] = [sums]
         for store in self.kernel.stores:
-            emitter.store(store, *store.expressions(), over=(row, column))
+            emitter.store(store, store.offset, store.value, store.when, over=(row, column))
