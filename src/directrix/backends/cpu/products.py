@@ -22,6 +22,7 @@ _BLOCK_DEPTH = 512
 _MOST_TILES = 32  # In one item. Their partial sums live on the stack.
 _RESIDENT_BYTES = 1 << 17  # A right operand this small stays in the cache.
 _ITEMS_PER_THREAD = 8
+_PREFETCHING_TILES = 4
 _SHORT_TILE = 2  # Rows, for what is left over when their number is symbolic.
 
 
@@ -53,7 +54,9 @@ class ProductKernel:
         self.is_resident = typical(points((self.column, self.tap, self.depth))) * dtype.bytes <= _RESIDENT_BYTES
         self.tiles = ceil_div(self.row.extent, self.height)
         panels = self.batch.extent * self.panel.extent
-        for_balance = least(ceil_div(_ITEMS_PER_THREAD * (threads - 1), panels), self.tiles)
+        # More runs balance the threads better, but a short one cannot hide the fetching of its panel.
+        most_runs = least(greatest(self.tiles // _PREFETCHING_TILES, ceil_div(threads, panels)), self.tiles)
+        for_balance = least(ceil_div(_ITEMS_PER_THREAD * (threads - 1), panels), most_runs)
         self.run = Axis(greatest(ceil_div(self.tiles, 4 if self.is_resident else _MOST_TILES), for_balance))
         self.items = panels * self.run.extent
         self.instructions = points((*kernel.grid, self.tap, self.depth)) // self.lanes + points(kernel.grid) // 4
@@ -62,14 +65,16 @@ class ProductKernel:
         self.emitter, code = emitter, emitter.code
         self.tile_bytes = self.height * self.width * self.product.dtype.bytes
         self.sums = code.stack_memory(self.tile_bytes * (1 if self.block.extent == 1 else _MOST_TILES))
-        # Threads split the larger operand between them, and share the smaller.
-        is_tall = typical(self.row.extent) > typical(self.column.extent)
-        order = (self.batch, self.run, self.panel) if is_tall else (self.batch, self.panel, self.run)
         item = Axis(self.items)
 
         def one_item(exprs: Exprs, _: Any) -> Sequence[Value]:
-            position = unflatten(item, [axis.extent for axis in order])
-            emitter.bind({axis: emitter(at) for axis, at in zip(order, position, strict=True)})
+            # Threads split the larger operand between them, and share the smaller.
+            is_tall = emitter(reaches(self.row.extent, self.column.extent + 1))
+            runs, panels = self.run.extent, self.panel.extent
+            batch, number = unflatten(item, (self.batch.extent, runs * panels))
+            run = code.select(is_tall, emitter(number // panels), emitter(number % runs))
+            panel = code.select(is_tall, emitter(number % panels), emitter(number // runs))
+            emitter.bind({self.batch: emitter(batch), self.run: run, self.panel: panel})
             return emitter.loop(self.block, exprs, lambda exprs, _: self._tiles(exprs))
 
         emitter.loop(item, self.kernel.expressions(), one_item, span=(first, last))
@@ -167,7 +172,7 @@ class ProductKernel:
         if self.is_resident:
             return
         emitter, right = self.emitter, self.product.right
-        shares = max(count for count in (1, 2, 4) if count <= self.tiles) if isinstance(self.tiles, int) else 2
+        shares = max(count for count in (1, 2, _PREFETCHING_TILES) if count <= self.tiles) if isinstance(self.tiles, int) else 2
         share, depth = self.width // shares, self.block_steps * self.piece_depth
         offset = block_offset + depth * self.width + (number % shares * depth + step * self.piece_depth + k) * share
         for line in range(0, share, 64 // right.dtype.bytes):
