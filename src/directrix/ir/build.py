@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -131,6 +132,16 @@ def traced_nodes(results: Iterable[Tensor], since: int = -1) -> tuple[Node, ...]
         if isinstance(value, Symbol):
             pending += free(value.limit)
     return tuple(sorted(found, key=lambda node: node.serial))
+
+
+@contextmanager
+def labelled(origin: str) -> Iterator[list[Any]]:
+    """Gives `origin` to the nodes that are made inside, for the tensors that are added to the list."""
+    start = next(serials)
+    results: list[Any] = []
+    yield results
+    for node in Block((), traced_nodes(results, start), ()).every_node():
+        node.origin = (origin,)
 
 
 def program(inputs: Sequence[Tensor], outputs: Sequence[Tensor], updates: Mapping[int, int] | None = None) -> Block:

@@ -18,7 +18,8 @@ from ..ir.index import Size, ceil_div, greatest
 from ..ir.known import sizes_in
 from ..ir.scalar import Scalar, apply, as_scalar, from_index, is_nan, maximum, minimum, select
 from ..ops import activations
-from ..ops.elementwise import arithmetic, cast, elementwise, full, power, sign
+from ..ops.elementwise import arithmetic, cast, elementwise, full
+from ..ops.functions import power, sign
 from ..ops.shapes import only_element
 from .registry import operator
 from .tensors import element_type

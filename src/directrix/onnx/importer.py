@@ -10,10 +10,9 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..ir.build import constant, traced_nodes
-from ..ir.errors import Error
-from ..ir.expr import serials
-from ..ir.graph import Block, Tensor
+from ..ir.build import constant, labelled
+from ..ir.errors import Error, explaining
+from ..ir.graph import Tensor
 from ..runtime.signature import Port, Signature
 from . import elementwise, layers, movement, recurrent, reductions  # noqa: F401 (they fill the table)
 from .registry import OPERATORS
@@ -31,10 +30,8 @@ def _port(value: onnx.ValueInfoProto) -> Port:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     )
-    try:
+    with explaining(repr(value.name)):
         dtype = element_type(tensor.elem_type)
-    except Error as error:
-        raise Error(f"{value.name!r}: {error}") from None
     return Port(value.name, dtype, tuple(sizes) if tensor.HasField("shape") else None, value.doc_string)
 
 
@@ -104,13 +101,8 @@ class OnnxModel:
             return values[name]
 
         for node in self._graph.node:
-            start = next(serials)
-            try:
-                results = self._apply(node, [find(name) if name else None for name in node.input])
-            except Error as error:
-                raise Error(f"{_describe(node)}: {error}") from None
-            for made in Block((), traced_nodes(results, start), ()).every_node():
-                made.origin = (_describe(node),)
+            with explaining(_describe(node)), labelled(_describe(node)) as results:
+                results += self._apply(node, [find(name) if name else None for name in node.input])
             values.update(zip(node.output, results, strict=False))
         for port in self.signature.outputs:
             if port.name not in values:

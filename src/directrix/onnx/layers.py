@@ -36,7 +36,7 @@ def _gemm(
 ) -> Tensor:
     require_rank(a, "A", 1)
     require_rank(b, "B", 2, 2)
-    return linear.gemm(a, b, c, alpha, beta, bool(transA) and a.rank > 1, bool(transB))
+    return cast(linear.gemm(a, b, c, alpha, beta, bool(transA) and a.rank > 1, bool(transB)), a.dtype)
 
 
 def _window(
@@ -135,14 +135,15 @@ def _batch_normalization(
         raise Error("training mode is not supported")
     if spatial:
         scale, bias, mean, variance = (_per_channel(x, values) for values in (scale, bias, mean, variance))
-    return normalization.normalize(x, mean, normalization.inverse_deviation(variance, epsilon), scale, bias)
+    factor = normalization.inverse_deviation(variance, epsilon)
+    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype)
 
 
 @operator("InstanceNormalization")
 def _instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     mean, variance = normalization.moments(x, range(2, x.rank))
     factor = normalization.inverse_deviation(variance, epsilon)
-    return normalization.normalize(x, mean, factor, _per_channel(x, scale), _per_channel(x, bias))
+    return cast(normalization.normalize(x, mean, factor, _per_channel(x, scale), _per_channel(x, bias)), x.dtype)
 
 
 @operator("LayerNormalization")
@@ -151,4 +152,4 @@ def _layer_normalization(
 ) -> Sequence[Tensor]:
     mean, variance = normalization.moments(x, range(axis_in(axis, x.rank), x.rank))
     factor, stash = normalization.inverse_deviation(variance, epsilon), element_type(stash_type)
-    return normalization.normalize(x, mean, factor, scale, bias), cast(mean, stash), cast(factor, stash)
+    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype), cast(mean, stash), cast(factor, stash)

@@ -9,8 +9,7 @@ from typing import Any
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ops import activations, recurrent
-from ..ops.movement import concatenate, move_axis, narrow, squeeze, unsqueeze
-from ..ops.shapes import require_shape
+from ..ops.movement import move_axis
 from .registry import choice, operator
 
 _ACTIVATIONS = {"Sigmoid": activations.sigmoid, "Tanh": activations.tanh, "Relu": activations.relu}
@@ -29,7 +28,6 @@ def _recurrent(
     layout: int = 0,
     **parameters: list[float],
 ) -> Sequence[Tensor]:
-    """Calls `run(x, layer, states, *other weights)` for each direction, and joins the results."""
     backward = choice("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
     names = activations or defaults * len(backward)
     if len(names) < len(defaults) * len(backward):
@@ -37,21 +35,10 @@ def _recurrent(
     functions = [choice("an activation", name, _ACTIVATIONS) for name in names]
     if layout:
         x, states = move_axis(x, 0, 1), [state and move_axis(state, 0, 1) for state in states]
-    results = []
-    for number, is_backward in enumerate(backward):
-        w, r, b, *others = (tensor and _direction_of(tensor, number, len(backward)) for tensor in weights)
-        assert w and r
-        layer = recurrent.Direction(w, r, b, functions[number * len(defaults) :][: len(defaults)], is_backward, clip)
-        results.append(
-            run(x, layer, [state and _direction_of(state, number, len(backward)) for state in states], *others)
-        )
-    y, *finals = (concatenate([unsqueeze(part, [-3]) for part in parts], -3) for parts in zip(*results, strict=True))
+    y, *finals = recurrent.in_directions(
+        run, x, weights, states, backward, functions[: len(defaults) * len(backward)], clip
+    )
     return (move_axis(y, 2, 0), *(move_axis(final, 0, 1) for final in finals)) if layout else (y, *finals)
-
-
-def _direction_of(tensor: Tensor, number: int, count: int) -> Tensor:
-    require_shape(tensor, "an operand with one entry for each direction", (count, *tensor.shape[1:]))
-    return squeeze(narrow(tensor, 0, number, 1), [0])
 
 
 @operator("RNN")

@@ -49,3 +49,11 @@ def gelu(x: Scalar) -> Scalar:
 
 def gelu_tanh(x: Scalar) -> Scalar:
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+
+
+def celu(x: Scalar, alpha: float) -> Scalar:
+    return select(x < 0, alpha * apply("expm1", x / alpha), x)
+
+
+def shrink(x: Scalar, bias: float, threshold: float) -> Scalar:
+    return select(x > threshold, x - bias, select(x < -threshold, x + bias, 0))

@@ -7,10 +7,11 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import equal, shown
-from ..ir.index import Size
+from ..ir.index import Shape, Size, ceil_div, volume
 from ..ir.loops import contract
-from ..ir.scalar import Scalar
+from ..ir.scalar import Scalar, select
 from .linear import accumulator
+from .movement import reshape
 from .shapes import require_one_type, require_rank, require_shape
 from .windows import Window
 
@@ -40,3 +41,52 @@ def convolve(
         return (summed if bias is None else summed + bias[output].to(wide)).to(dtype or x.dtype)
 
     return tabulate((x.shape[0], filters, *window.output_shape(x.shape[2:])), element)
+
+
+def convolve_transposed(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    window: Window,
+    groups: int,
+    spatial: Shape,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The transpose of `convolve` on an input of shape `spatial`. `weights` is [channels, filters per group, *window]."""
+    require_one_type(x, weights)
+    wide, depth, filters = accumulator(x.dtype), x.shape[1] // groups, weights.shape[1]
+
+    def element(image: Size, output: Size, *position: Size) -> Scalar:
+        def factors(channel: Size, *number: Size) -> tuple[Scalar, Scalar]:
+            source, tap, exists = window.covering(position, number)
+            channel += output // filters * depth
+            return select(exists, x[(image, channel, *source)], 0), select(
+                exists, weights[(channel, output % filters, *tap)], 0
+            )
+
+        summed = contract((depth, *window.most_covering), factors, wide)
+        return (summed if bias is None else summed + bias[output].to(wide)).to(dtype or x.dtype)
+
+    # In whole strides, each phase of the output is a plain convolution with its own taps.
+    whole = [ceil_div(size, stride) * stride for size, stride in zip(spatial, window.strides, strict=True)]
+    result = tabulate((x.shape[0], filters * groups, *whole), element)
+    return tabulate((*result.shape[:2], *spatial), lambda *at: result[at])
+
+
+def unfold(x: Tensor, window: Window) -> Tensor:
+    """Every window as a column: [batch, channels * taps, windows]."""
+    rank, counts = len(window.sizes), window.output_shape(x.shape[2:])
+    blocks = tabulate(
+        (*x.shape[:2], *window.sizes, *counts), lambda *at: x[(*at[:2], *window.source(at[2 + rank :], at[2:][:rank]))]
+    )
+    return reshape(blocks, (x.shape[0], x.shape[1] * volume(window.sizes), volume(counts)))
+
+
+def fold(columns: Tensor, window: Window, shape: Shape) -> Tensor:
+    """The transpose of `unfold` on an input of `shape`."""
+    blocks = reshape(columns, (*shape[:2], *window.sizes, *window.output_shape(shape[2:])))
+
+    def element(*at: Size) -> Scalar:
+        return window.sum_over_covering(at[2:], lambda number, tap: blocks[(*at[:2], *tap, *number)]).to(columns.dtype)
+
+    return tabulate(shape, element)

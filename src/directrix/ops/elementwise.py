@@ -9,8 +9,7 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size
-from ..ir.loops import fold
-from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, reaches, select
+from ..ir.scalar import Scalar, as_scalar, const, from_index, reaches, select
 from .shapes import broadcast_position, broadcast_shapes, require_one_type
 
 
@@ -48,34 +47,3 @@ def pick(choices: Sequence[Scalar], which: Size) -> Scalar:
 
 def from_sizes(sizes: Sequence[Size]) -> Tensor:
     return tabulate([len(sizes)], lambda at: pick([from_index(size) for size in sizes], at))
-
-
-def sign(x: Scalar) -> Scalar:
-    return select(x > 0, 1, select(x < 0, -1, x))
-
-
-def floor_divide(a: Scalar, b: Scalar) -> Scalar:
-    """For integers."""
-    rest = apply("rem", a, b)
-    return a / b - (rest.differs(0) & ((rest < 0) ^ (b < 0))).to(a.dtype)
-
-
-def power(base: Scalar, exponent: Scalar) -> Scalar:
-    """In the type of `base`. A power of integers is exact."""
-    if base.dtype.is_float:
-        return apply("pow", base.widened(), exponent.to(base.dtype.widened)).to(base.dtype)
-    if exponent.dtype.is_float:
-        is_whole = apply("floor", exponent).equals(exponent)
-        rounded = apply("pow", base.to(DType.FLOAT64), exponent.to(DType.FLOAT64)).to(base.dtype)
-        return select(is_whole, power(base, exponent.to(DType.INT64)), rounded)
-    result, _, _ = fold(
-        exponent.dtype.bits,
-        [const(1, base.dtype), base, abs(exponent)],
-        lambda _, result, square, rest: (
-            select((rest & 1).differs(0), result * square, result),
-            square * square,
-            rest >> 1,
-        ),
-        lambda result, square, rest: rest > 0,
-    )
-    return select((exponent < 0) & abs(base).differs(1), 0, result)

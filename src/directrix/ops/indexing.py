@@ -1,4 +1,7 @@
-"""Gathers and scatters. A negative index counts from the end, and one that is out of range fails the call."""
+"""Gathers and scatters. A negative index counts from the end.
+
+If `strict`, an index that is out of range fails the call. Otherwise a read is clamped, and a write is dropped.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +14,27 @@ from ..ir.graph import Tensor
 from ..ir.guards import at_least, concrete, shown
 from ..ir.index import Size
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, from_index, select, to_index
-from .elementwise import cast, elementwise, floor_divide, full, pick
+from ..ir.scalar import Scalar, from_index, maximum, minimum, reaches, select, to_index
+from .elementwise import cast, elementwise, full, pick
+from .functions import floor_divide
 from .shapes import axis_in, replaced, require_rank, require_shape
 
 
-def _from_start(index: Scalar, size: Size) -> Size:
-    return to_index(select(index.to(DType.INT64) < 0, index.to(DType.INT64) + size, index.to(DType.INT64)))
+def _from_start(index: Scalar, size: Size, clamps: bool = False) -> Size:
+    wide = index.to(DType.INT64)
+    if index.dtype is DType.UINT64:
+        wide = minimum(index, DType.INT64.highest).to(DType.INT64)
+    elif index.dtype.kind == "i":
+        wide = select(wide < 0, wide + size, wide)
+    return to_index(minimum(maximum(wide, 0), from_index(size - 1)) if clamps else wide)
 
 
-def _checked(indices: Tensor, sizes: Sequence[Size]) -> Tensor:
+def _checked(indices: Tensor, sizes: Sequence[Size], strict: bool) -> Tensor:
     """`sizes` bounds every index or, if there are several, each entry along the last axis in turn."""
     if not indices.dtype.is_integer:
         raise Error(f"indices must be integers, but are {indices.dtype}")
+    if not strict:
+        return indices
 
     def is_valid(*at: Size) -> Scalar:
         index, size = indices[at].to(DType.INT64), pick([from_index(size) for size in sizes], at[-1] if at else 0)
@@ -33,27 +44,29 @@ def _checked(indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     return require(copy(indices), reduce("and", indices.shape, is_valid), f"an index is out of range{limits}")
 
 
-def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def gather(x: Tensor, indices: Tensor, axis: int, strict: bool = True) -> Tensor:
     axis = axis_in(axis, x.rank)
-    indices, end = _checked(indices, [x.shape[axis]]), axis + indices.rank
+    indices, end = _checked(indices, [x.shape[axis]], strict), axis + indices.rank
 
     def element(*at: Size) -> Scalar:
-        return x[(*at[:axis], _from_start(indices[at[axis:end]], x.shape[axis]), *at[end:])]
+        return x[(*at[:axis], _from_start(indices[at[axis:end]], x.shape[axis], not strict), *at[end:])]
 
     return tabulate(replaced(x.shape, axis, *indices.shape), element)
 
 
-def _along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _along_axis(x: Tensor, indices: Tensor, axis: int, strict: bool) -> Tensor:
     require_rank(indices, "indices", x.rank, x.rank)
     if not all(map(at_least, replaced(x.shape, axis), replaced(indices.shape, axis))):
         raise Error(f"indices of shape {shown(indices.shape)} reach outside {shown(x.shape)}")
-    return _checked(indices, [x.shape[axis]])
+    return _checked(indices, [x.shape[axis]], strict)
 
 
-def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def gather_elements(x: Tensor, indices: Tensor, axis: int, strict: bool = True) -> Tensor:
     axis = axis_in(axis, x.rank)
-    indices = _along_axis(x, indices, axis)
-    return tabulate(indices.shape, lambda *at: x[replaced(at, axis, _from_start(indices[at], x.shape[axis]))])
+    indices = _along_axis(x, indices, axis, strict)
+    return tabulate(
+        indices.shape, lambda *at: x[replaced(at, axis, _from_start(indices[at], x.shape[axis], not strict))]
+    )
 
 
 def _scatter(x: Tensor, updates: Tensor, position: Callable[..., Sequence[Size]], combine: str | None) -> Tensor:
@@ -66,38 +79,42 @@ def _scatter(x: Tensor, updates: Tensor, position: Callable[..., Sequence[Size]]
     return cast(elementwise(Scalar.__truediv__ if wide.is_float else floor_divide, sums, counts), x.dtype)
 
 
-def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None) -> Tensor:
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None, strict: bool = True
+) -> Tensor:
     axis = axis_in(axis, x.rank)
-    indices = _along_axis(x, indices, axis)
+    indices = _along_axis(x, indices, axis, strict)
     require_shape(updates, "updates", indices.shape)
 
     return _scatter(x, updates, lambda *at: replaced(at, axis, _from_start(indices[at], x.shape[axis])), combine)
 
 
-def _addressed(x: Tensor, indices: Tensor, batch: int) -> tuple[Tensor, Sequence[Size]]:
+def _addressed(x: Tensor, indices: Tensor, batch: int, strict: bool) -> tuple[Tensor, Sequence[Size]]:
     """Checked `indices`, and the sizes of the axes that their last axis addresses."""
     require_rank(indices, "indices", batch + 1)
     depth = concrete(indices.shape[-1])
     if not 1 <= depth <= x.rank - batch:
         raise Error(f"indices of shape {shown(indices.shape)} cannot address {shown(x.shape)}")
     sizes = x.shape[batch : batch + depth]
-    return _checked(indices, sizes), sizes
+    return _checked(indices, sizes, strict), sizes
 
 
-def _position(indices: Tensor, sizes: Sequence[Size], batch: int, at: Sequence[Size]) -> Sequence[Size]:
+def _position(
+    indices: Tensor, sizes: Sequence[Size], batch: int, at: Sequence[Size], clamps: bool = False
+) -> Sequence[Size]:
     outer = at[: indices.rank - 1]
-    found = (_from_start(indices[(*outer, entry)], size) for entry, size in enumerate(sizes))
+    found = (_from_start(indices[(*outer, entry)], size, clamps) for entry, size in enumerate(sizes))
     return *at[:batch], *found, *at[len(outer) :]
 
 
-def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
-    indices, sizes = _addressed(x, indices, batch)
+def gather_nd(x: Tensor, indices: Tensor, batch: int = 0, strict: bool = True) -> Tensor:
+    indices, sizes = _addressed(x, indices, batch, strict)
     shape = indices.shape[:-1] + x.shape[batch + len(sizes) :]
-    return tabulate(shape, lambda *at: x[_position(indices, sizes, batch, at)])
+    return tabulate(shape, lambda *at: x[_position(indices, sizes, batch, at, not strict)])
 
 
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
-    indices, sizes = _addressed(x, indices, 0)
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None, strict: bool = True) -> Tensor:
+    indices, sizes = _addressed(x, indices, 0, strict)
     require_shape(updates, "updates", indices.shape[:-1] + x.shape[len(sizes) :])
     return _scatter(x, updates, lambda *at: _position(indices, sizes, 0, at), combine)
 
@@ -114,3 +131,34 @@ def write_slice(x: Tensor, update: Tensor, axis: int, start: Size | Scalar) -> T
 
     written = scatter(x, update.shape, element, when=lambda *_: fits, distinct=True)
     return require(written, fits, "the update does not fit at that position")
+
+
+def one_hot(indices: Tensor, axis: int, depth: Size, off: Scalar, on: Scalar) -> Tensor:
+    """`indices` has size 1 along `axis`. One that is out of range marks nothing."""
+
+    def element(*at: Size) -> Scalar:
+        chosen = from_index(_from_start(indices[replaced(at, axis, 0)], depth))
+        return select(chosen.equals(from_index(at[axis])), on, off)
+
+    return tabulate(replaced(indices.shape, axis, depth), element)
+
+
+def reverse_subsequences(x: Tensor, lengths: Tensor, axis: int) -> Tensor:
+    """Flips the start of each line along `axis`. `lengths` has size 1 there, and is clamped to the line."""
+
+    def element(*at: Size) -> Scalar:
+        here, length = from_index(at[axis]), from_index(_from_start(lengths[replaced(at, axis, 0)], 0))
+        length = minimum(length, from_index(x.shape[axis]))
+        return x[replaced(at, axis, select(here < length, length - 1 - here, here))]
+
+    return tabulate(x.shape, element)
+
+
+def fill_diagonals(x: Tensor, value: Scalar, begin: int, end: int) -> Tensor:
+    """Sets the elements with `begin <= column - row < end` or, if `begin > end`, those outside `end` to `begin`."""
+
+    def element(*at: Size) -> Scalar:
+        is_past_begin, is_before_end = reaches(at[-1] - at[-2], begin), reaches(end - 1, at[-1] - at[-2])
+        return select(is_past_begin | is_before_end if begin > end else is_past_begin & is_before_end, value, x[at])
+
+    return tabulate(x.shape, element)

@@ -10,7 +10,7 @@ from ..ir.guards import equal, shown
 from ..ir.index import Size
 from ..ir.loops import contract
 from ..ir.scalar import Scalar
-from .elementwise import cast, elementwise
+from .elementwise import elementwise
 from .movement import move_axis, squeeze, unsqueeze
 from .shapes import broadcast_position, broadcast_shapes, require_one_type, require_rank, require_shape, simpler
 
@@ -44,7 +44,7 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, transpose_a: bool, transpose_b: bool
 ) -> Tensor:
-    """`alpha * a @ b + beta * c`."""
+    """`alpha * a @ b + beta * c`, left in the type that it was computed in."""
     require_one_type(a, b, c)
     a, b = (move_axis(x, -1, -2) if transposed else x for x, transposed in ((a, transpose_a), (b, transpose_b)))
     wide = accumulator(a.dtype)
@@ -55,4 +55,4 @@ def gemm(
     if c is not None and beta != 0:
         result = elementwise(lambda value, addend: value + addend.to(wide) * beta, result, c)
         require_shape(result, "the addend, once broadcast,", product.shape)
-    return cast(result, a.dtype)
+    return result

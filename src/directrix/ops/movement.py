@@ -10,7 +10,7 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, total, unflatten, volume
-from ..ir.scalar import Scalar, in_range, reaches, select
+from ..ir.scalar import Scalar, all_of, in_range, reaches, select
 from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
 
 
@@ -138,3 +138,42 @@ def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fil
         return x[replaced(source, padded, *(_folded_back(source[axis], x.shape[axis], mode) for axis in padded))]
 
     return tabulate([greatest(size, 0) for size in shape], element)
+
+
+def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return tabulate(x.shape, lambda *at: x[replaced(at, axes, *(x.shape[axis] - 1 - at[axis] for axis in axes))])
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """`x` with leading axes of size 1 added or dropped."""
+    return unsqueeze(x, range(rank - x.rank)) if rank >= x.rank else squeeze(x, range(x.rank - rank))
+
+
+def spread_slice(x: Tensor, shape: Shape, starts: Sequence[Size], steps: Sequence[int]) -> Tensor:
+    """Zeros of `shape`, with `x` at the positions that such a slice reads."""
+
+    def element(*at: Size) -> Scalar:
+        distances = [
+            (here - start) * (1 if step > 0 else -1) for here, start, step in zip(at, starts, steps, strict=True)
+        ]
+        pairs = list(zip(distances, map(abs, steps), strict=True))
+        is_read = all_of(reaches(0, distance % step) for distance, step in pairs)
+        return select(is_read, x[[distance // step for distance, step in pairs]], 0)
+
+    return tabulate(shape, element)
+
+
+def depth_to_space(x: Tensor, block: int, depth_first: bool) -> Tensor:
+    """With `depth_first`, a pixel's channels are adjacent (ONNX's DCR); otherwise a channel's pixels are."""
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    blocks = reshape(x, (batch, *((block, block, depth) if depth_first else (depth, block, block)), height, width))
+    order = (0, 3, 4, 1, 5, 2) if depth_first else (0, 1, 4, 2, 5, 3)
+    return reshape(transpose(blocks, order), (batch, depth, height * block, width * block))
+
+
+def space_to_depth(x: Tensor, block: int, depth_first: bool) -> Tensor:
+    batch, depth, height, width = x.shape
+    blocks = reshape(x, (batch, depth, height // block, block, width // block, block))
+    order = (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4)
+    return reshape(transpose(blocks, order), (batch, depth * block**2, height // block, width // block))

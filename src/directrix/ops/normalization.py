@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from ..ir.build import tabulate
 from ..ir.graph import Tensor
-from ..ir.scalar import Scalar, apply, select
+from ..ir.index import Size, volume
+from ..ir.loops import reduce
+from ..ir.scalar import Scalar, apply, as_scalar, maximum, select
 from .elementwise import cast, elementwise
-from .reductions import along, largest, mean, total
+from .reductions import along, l1_norm, l2_norm, largest, mean, total
+from .shapes import replaced
 
 
 def _shifted(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -42,14 +47,11 @@ def inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
 
 
 def normalize(
-    x: Tensor, centre: Tensor | None, factor: Tensor, scale: Tensor | None = None, bias: Tensor | None = None
+    x: Tensor, centre: Tensor | None, factor: Tensor | None, scale: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    """`(x - centre) * factor * scale + bias`, all broadcast to `x`."""
-    steps = [
-        (operation, tensor)
-        for operation, tensor in zip(("sub", "mul", "mul", "add"), (centre, factor, scale, bias), strict=True)
-        if tensor
-    ]
+    """`(x - centre) * factor * scale + bias`, all broadcast to `x`. The result is widened."""
+    operands = zip(("sub", "mul", "mul", "add"), (centre, factor, scale, bias), strict=True)
+    steps = [(operation, tensor) for operation, tensor in operands if tensor]
 
     def element(value: Scalar, *operands: Scalar) -> Scalar:
         value = value.widened()
@@ -57,4 +59,64 @@ def normalize(
             value = apply(operation, value, operand.to(value.dtype))
         return value
 
-    return cast(elementwise(element, x, *(tensor for _, tensor in steps)), x.dtype)
+    return elementwise(element, x, *(tensor for _, tensor in steps))
+
+
+def normalize_gradients(
+    x: Tensor, gradient: Tensor, centre: Tensor, factor: Tensor, scale: Tensor, axes: Sequence[int], are_measured: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """By `x`, the scale and the bias, widened. With `are_measured`, the statistics are those of `x` along `axes`."""
+    standard, gradient = normalize(x, centre, factor), cast(gradient, x.dtype.widened)
+    by_bias = along(gradient, axes, True, total)
+    by_scale = along(elementwise(Scalar.__mul__, gradient, standard), axes, True, total)
+    if are_measured:
+        count = as_scalar(volume(x.shape[axis] for axis in axes), gradient.dtype)
+        gradient = elementwise(
+            lambda g, h, a, b: g - a / count - h * (b / count), gradient, standard, by_bias, by_scale
+        )
+    return normalize(gradient, None, factor, scale), by_scale, by_bias
+
+
+def lp_normalize(x: Tensor, axis: int, order: int, epsilon: float) -> Tensor:
+    norms = along(x, [axis], True, l1_norm if order == 1 else l2_norm, x.dtype.widened)
+    return elementwise(lambda value, norm: (value.widened() / maximum(norm, epsilon)).to(x.dtype), x, norms)
+
+
+@dataclass(frozen=True)
+class LocalResponse:
+    """Local response normalisation, with a window of `size` along each of `axes`."""
+
+    axes: Sequence[int]
+    size: int
+    alpha: float
+    beta: float
+    bias: float
+
+    def _window_sums(self, terms: Tensor, reach_back: int) -> Tensor:
+        def term(at: Sequence[Size], taps: Sequence[Size]) -> Scalar:
+            moved = (at[axis] + tap - reach_back for axis, tap in zip(self.axes, taps, strict=True))
+            return terms[replaced(at, self.axes, *moved)]
+
+        return tabulate(
+            terms.shape, lambda *at: reduce("add", [self.size] * len(self.axes), lambda *taps: term(at, taps))
+        )
+
+    def _bases(self, x: Tensor) -> Tensor:
+        sums = self._window_sums(elementwise(lambda value: value * value, x), (self.size - 1) // 2)
+        return elementwise(lambda summed: self.bias + self.alpha / self.size * summed, sums)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        wide = cast(x, x.dtype.widened)
+        return elementwise(
+            lambda value, base: (value * apply("pow", base, -self.beta)).to(x.dtype), wide, self._bases(wide)
+        )
+
+    def gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
+        wide = cast(x, x.dtype.widened)
+        bases = self._bases(wide)
+        direct = elementwise(lambda g, base: g.widened() * apply("pow", base, -self.beta), gradient, bases)
+        shared = self._window_sums(
+            elementwise(lambda g, value, base: g * value / base, direct, wide, bases), self.size // 2
+        )
+        factor = 2 * self.alpha * self.beta / self.size
+        return elementwise(lambda g, value, summed: (g - factor * value * summed).to(x.dtype), direct, wide, shared)

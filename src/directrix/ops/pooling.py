@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..ir.build import tabulate
+from ..ir.build import scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
-from ..ir.index import Shape, Size, ceil_div, clamp, volume
+from ..ir.index import Shape, Size, ceil_div, clamp, flatten, volume
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, as_scalar, from_index, in_range, select
+from ..ir.scalar import Scalar, apply, as_scalar, from_index, in_range, select
+from .elementwise import full
+from .movement import reshape
 from .reductions import extreme_with_position
 from .shapes import require_rank
 from .windows import Window
@@ -70,3 +72,42 @@ def average_pool(x: Tensor, window: Window, round_up: bool = False, counts_paddi
         return (summed / as_scalar(count, summed.dtype)).to(x.dtype)
 
     return _pool(x, window, round_up, summarise)
+
+
+def lp_pool(x: Tensor, window: Window, order: int) -> Tensor:
+    def summarise(taps: Taps) -> Scalar:
+        summed = reduce("add", window.sizes, lambda *tap: apply("pow", abs(x[taps(*tap)].widened()), order))
+        return (apply("sqrt", summed) if order == 2 else apply("pow", summed, 1 / order)).to(x.dtype)
+
+    return _pool(x, window, False, summarise)
+
+
+def max_unpool(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
+    """Zeros, with each value at its row-major position in the whole result."""
+    flat = scatter(full([volume(shape)], 0, values.dtype), values.shape, lambda *at: ([positions[at]], values[at]))
+    return reshape(flat, shape)
+
+
+def average_pool_gradient(gradient: Tensor, window: Window, shape: Shape, counts_padding: bool) -> Tensor:
+    def share(*at: Size) -> Scalar:
+        count = window_counts(window, shape[2:], window.source(at[2:], [0] * len(window.sizes)), counts_padding)
+        return gradient[at].widened() / as_scalar(count, gradient.dtype.widened)
+
+    shares = tabulate(gradient.shape, share)
+    return tabulate(
+        shape,
+        lambda *at: window.sum_over_covering(at[2:], lambda number, _: shares[at[:2] + number]).to(gradient.dtype),
+    )
+
+
+def max_pool_gradient(x: Tensor, gradient: Tensor, window: Window) -> Tensor:
+    winners = max_pool_positions(x, window, False, lambda at: flatten(at[2:], x.shape[2:]))
+
+    def element(*at: Size) -> Scalar:
+        def term(number: Shape, _: Shape) -> Scalar:
+            is_winner = winners[at[:2] + number].equals(from_index(flatten(at[2:], x.shape[2:])))
+            return select(is_winner, gradient[at[:2] + number], 0)
+
+        return window.sum_over_covering(at[2:], term).to(gradient.dtype)
+
+    return tabulate(x.shape, element)

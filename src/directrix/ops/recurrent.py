@@ -9,11 +9,11 @@ from ..ir.build import loop, scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size
-from ..ir.scalar import TRUE, Scalar, from_index, select, to_index
+from ..ir.scalar import TRUE, Scalar, from_index, minimum, select, to_index
 from .activations import clip
 from .elementwise import cast, full
 from .linear import gemm
-from .movement import narrow, reshape
+from .movement import concatenate, narrow, reshape, squeeze, unsqueeze
 from .shapes import require_rank, require_shape
 
 Activation = Callable[[Scalar], Scalar]
@@ -69,7 +69,7 @@ def _unroll(
 
     def step(turn: Size, outputs: Tensor, *state: Tensor) -> Sequence[Tensor]:
         def time(row: Size) -> Size:
-            length = steps if lengths is None else to_index(lengths[row])
+            length = steps if lengths is None else to_index(minimum(lengths[row].to(DType.INT64), from_index(steps)))
             return length - 1 - turn if layer.is_backward else turn
 
         def is_active(row: Size, _: Size) -> Scalar:
@@ -167,3 +167,32 @@ def lstm(
         return tabulate(memories.shape, next_hidden), memories
 
     return _unroll(x, layer, 4, initial, lengths, cell)
+
+
+def _direction_of(tensor: Tensor, number: int, count: int) -> Tensor:
+    require_shape(tensor, "an operand with one entry for each direction", (count, *tensor.shape[1:]))
+    return squeeze(narrow(tensor, 0, number, 1), [0])
+
+
+def in_directions(
+    layer: Callable[..., Sequence[Tensor]],
+    x: Tensor,
+    weights: Sequence[Tensor | None],
+    states: Sequence[Tensor | None],
+    backward: Sequence[bool],
+    activations: Sequence[Activation],
+    limit: float | None = None,
+) -> list[Tensor]:
+    """Calls `layer(x, direction, states, *other weights)` for each entry of `backward`, and stacks the results.
+
+    Weights (the input's, the recurrence, the bias, any others) and states have the direction as their first axis.
+    """
+    count, results = len(activations) // len(backward), []
+    for number, is_backward in enumerate(backward):
+        w, r, b, *others = (tensor and _direction_of(tensor, number, len(backward)) for tensor in weights)
+        assert w and r
+        direction = Direction(w, r, b, activations[number * count :][:count], is_backward, limit)
+        results.append(
+            layer(x, direction, [state and _direction_of(state, number, len(backward)) for state in states], *others)
+        )
+    return [concatenate([unsqueeze(part, [-3]) for part in parts], -3) for parts in zip(*results, strict=True)]

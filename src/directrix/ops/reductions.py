@@ -11,6 +11,7 @@ from ..ir.graph import Tensor
 from ..ir.index import Size, flatten, volume
 from ..ir.loops import Combiner, Scalars, monoid, reduce, reduce_tuples, scan
 from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, is_nan, reaches, select
+from .movement import flip
 from .shapes import axes_in, axis_in, replaced
 
 # The elements being reduced, by their position along the reduced axes.
@@ -133,4 +134,16 @@ def cumulative(x: Tensor, axis: int, operation: str, exclusive: bool = False, re
         return scan(at[axis], [value], combiner)[0].to(x.dtype)
 
     result = tabulate(x.shape, element)
-    return tabulate(x.shape, lambda *at: result[oriented(at, at[axis])]) if reverse else result
+    return flip(result, [axis]) if reverse else result
+
+
+def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """1 at the first maximum along `axes`, and 0 elsewhere."""
+    axes = sorted(axes_in(axes, x.rank))
+    best = arg_extreme(x, axes, True, True)
+
+    def element(*at: Size) -> Scalar:
+        here = flatten([at[axis] for axis in axes], [x.shape[axis] for axis in axes])
+        return best[replaced(at, axes, *[0] * len(axes))].equals(from_index(here)).to(x.dtype)
+
+    return tabulate(x.shape, element)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..ir.errors import Error
 from ..ir.guards import at_least, is_decidable, shown
 from ..ir.index import Shape, Size, ceil_div, greatest, least
+from ..ir.loops import reduce
+from ..ir.scalar import Scalar, all_of, in_range, reaches, select
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,29 @@ class Window:
         """The input position under `tap` of the window at `position`."""
         columns = zip(position, self.strides, tap, self.dilations, self.before, strict=True)
         return tuple(at * stride + offset * dilation - before for at, stride, offset, dilation, before in columns)
+
+    @property
+    def most_covering(self) -> Shape:
+        """Along each axis, how many windows can lie over one input position."""
+        columns = zip(self.sizes, self.spans, self.strides, strict=True)
+        return tuple(size if stride == 1 else ceil_div(span, stride) for size, span, stride in columns)
+
+    def covering(self, position: Sequence[Size], number: Sequence[Size]) -> tuple[Shape, Shape, Scalar]:
+        """The inverse of `source`: one of the windows over an input position, its tap there, and whether it has one."""
+        windows, taps, conditions = [], [], []
+        columns = zip(position, number, self.strides, self.dilations, self.before, strict=True)
+        for at, count, stride, dilation, before in columns:
+            offset = count * dilation if stride == 1 else (at + before) % stride + count * stride
+            windows.append((at + before - offset) // stride)
+            taps.append(offset // dilation)
+            conditions.append(reaches(0, offset % dilation))
+        return tuple(windows), tuple(taps), all_of([*conditions, in_range(taps, self.sizes)])
+
+    def sum_over_covering(self, position: Sequence[Size], term: Callable[[Shape, Shape], Scalar]) -> Scalar:
+        """Adds `term(window, tap)` for each window over `position`. This transposes any windowed operator."""
+
+        def guarded(*number: Size) -> Scalar:
+            window, tap, exists = self.covering(position, number)
+            return select(exists, term(window, tap), 0)
+
+        return reduce("add", self.most_covering, guarded)

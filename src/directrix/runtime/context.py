@@ -65,7 +65,7 @@ class Context:
     def evaluate(self) -> None:
         """Runs the model, and returns when its results are ready."""
         if self._replay is not None:
-            self._execution.repeat(self._replay)
+            self._execution.perform(self._replay)
         else:
             self._results = {}
             self._results, self._replay = self._evaluate(self._inputs, self._outputs)
@@ -118,7 +118,8 @@ class Context:
         arrays = [*usable.values(), *self._state]
         variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
         provide = (lambda number, shape: self._memory_for(number, shape, bound)) if bound or self._kept else None
-        outputs, actions = self._execution.run(variant, sizes, arrays, provide)
+        outputs, actions = self._execution.prepare(variant, sizes, arrays, provide)
+        self._execution.perform(actions)
         results = dict(zip(self._output_ports, outputs, strict=False))
 
         is_direct = len(targets) == len(results) and variant.is_repeatable
@@ -144,7 +145,8 @@ class Context:
                 raise Error(f"{updated!r} is updated in place, so it must be writable")
             for name, array in inputs.items():
                 if name != updated and overlap(array, target):
-                    inputs[name] = array.copy() if isinstance(array, np.ndarray) else self._execution.snapshot(array)
+                    inputs[name], copy = self._execution.copier(array)
+                    copy()
             for other, array in targets.items():
                 if other != output and overlap(array, target):
                     raise Error(f"the outputs {output!r} and {other!r} are bound to overlapping memory")

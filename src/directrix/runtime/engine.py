@@ -37,7 +37,7 @@ class Engine:
         threads: int,
         is_half: bool,
         cache: Folder | None,
-        release: Callable[[], None],
+        release: Callable[[], None] = lambda: None,
     ) -> None:
         self.signature, self.threads = signature, threads
         self._tracer, self._is_half, self._cache, self._release = tracer, is_half, cache, release
@@ -46,8 +46,9 @@ class Engine:
         self._residences: dict[str, Residence] = {}
 
     def for_target(self, target: Target) -> Variants:
-        fresh = Variants(self.signature, self._tracer, target, self._is_half, self._cache)
-        return self.variants.setdefault(target.name, fresh)
+        return self.variants.get(target.name) or self.variants.setdefault(
+            target.name, Variants(self.signature, self._tracer, target, self._is_half, self._cache)
+        )
 
     def on(self, device: Device) -> tuple[Variants, Residence]:
         variants = self.for_target(device.target)

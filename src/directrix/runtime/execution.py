@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,20 +70,25 @@ class Execution:
             status[0] = frame[CANCELLED] = 0
             raise Error(message)
 
-    def snapshot(self, array: DeviceArray) -> DeviceArray:
-        """A copy of `array` as it will be once the work that others have queued on it is done."""
+    def copier(self, array: Array) -> tuple[Array, Action]:
+        """An array like `array`, and the action that makes it a copy."""
+        if isinstance(array, np.ndarray):
+            twin = np.empty_like(array)
+            return twin, partial(np.copyto, twin, array)
         copy = DeviceArray.empty(array.device, array.shape, array.element_type)
-        self._queue.copy(copy, array)
-        return copy
+        return copy, partial(self._queue.copy, copy, array)
 
-    def run(
+    def prepare(
         self,
         variant: Variant,
         sizes: list[int],
         inputs: Sequence[Array],
         provide: Callable[[int, tuple[int, ...]], Array | None] | None = None,
     ) -> tuple[list[Array], list[Action]]:
-        """The outputs, and the actions that made them. `provide(number, shape)` may supply an output's memory."""
+        """The outputs, and the actions that will complete them, for `perform`.
+
+        Segments before the last are run here, as they decide sizes. `provide(number, shape)` may supply an output.
+        """
         executable, queue = variant.executable, self._queue
         frame, launchers = self._frames.get(variant) or self._frame(variant)
         self._running, self._messages = frame, executable.messages
@@ -103,16 +109,14 @@ class Execution:
             frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](sizes))
             actions.append(launchers[number])
             if segment.measure_slot is not None:
-                self.repeat([*actions, *queue.wait])
+                self.perform([*actions, *queue.wait])
                 actions = []
                 sizes.append(self._status[1])
                 frame[segment.measure_slot] = sizes[-1]
-        actions += (*downloads, *queue.wait)
-        self.repeat(actions)
-        return outputs, actions
+        return outputs, [*actions, *downloads, *queue.wait]
 
-    def repeat(self, actions: Sequence[Action]) -> None:
-        """Performs the latest run's actions again."""
+    def perform(self, actions: Sequence[Action]) -> None:
+        """The actions must be the latest that were prepared. They may be performed any number of times."""
         for action in actions:
             action()
         self._finish()

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..backends.arrays import Array, DeviceArray, from_dlpack, view_at
 from ..backends.device import Device
-from ..ir.errors import Error
+from ..ir.errors import Error, explaining
 from .images import image_to_array
 from .signature import Port
 
@@ -47,10 +47,8 @@ def as_array(port: Port, value: Any, device: Device) -> Array:
     elif isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
-        try:
+        with explaining(f"cannot use the tensor given for {port.name!r}"):
             array = from_dlpack(value, device)
-        except Error as error:
-            raise Error(f"cannot use the tensor given for {port.name!r}: {error}") from None
     else:
         return image_to_array(value, port) if hasattr(value, "getbands") else _from_python(port, value)
     if array.dtype != port.element_type.numpy and array.dtype.newbyteorder("=") != port.dtype:

@@ -172,7 +172,11 @@ class ProductKernel:
         if self.is_resident:
             return
         emitter, right = self.emitter, self.product.right
-        shares = max(count for count in (1, 2, _PREFETCHING_TILES) if count <= self.tiles) if isinstance(self.tiles, int) else 2
+        shares = (
+            max(count for count in (1, 2, _PREFETCHING_TILES) if count <= self.tiles)
+            if isinstance(self.tiles, int)
+            else 2
+        )
         share, depth = self.width // shares, self.block_steps * self.piece_depth
         offset = block_offset + depth * self.width + (number % shares * depth + step * self.piece_depth + k) * share
         for line in range(0, share, 64 // right.dtype.bytes):
