@@ -29,8 +29,12 @@ def test_the_operators_and_enumerations_are_the_schemas():
     assert (types.DML_OPERATOR_INVALID, types.DML_OPERATOR_SCATTER, types.DML_OPERATOR_SCATTER_ELEMENTS) == (0, 94, 94)
     for name, members in SCHEMA["enums"].items():
         if name != "DML_FEATURE_LEVEL":
-            assert {key: int(value) for key, value in getattr(abi, name).__members__.items() if key.startswith("DML_")} == members
-    assert [name for name, _ in abi.DML_BUFFER_TENSOR_DESC._fields_] == [name for name, _ in SCHEMA["structs"]["buffer_tensor_desc"]]
+            assert {
+                key: int(value) for key, value in getattr(abi, name).__members__.items() if key.startswith("DML_")
+            } == members
+    assert [name for name, _ in abi.DML_BUFFER_TENSOR_DESC._fields_] == [
+        name for name, _ in SCHEMA["structs"]["buffer_tensor_desc"]
+    ]
 
 
 @pytest.mark.parametrize("entry", SCHEMA["operators"], ids=lambda entry: entry["name"])
@@ -41,7 +45,9 @@ def test_declaration(entry):
     # The pages of the two swishes allow what the schema does not flag.
     assert kind.in_place == (entry["in_place"] or "SWISH" in entry["name"])
     keys = ("name", "kind", "type", "optional", "count", "data_type_field")
-    assert [{key: getattr(field, key) for key in keys if getattr(field, key) is not None} for field in fields_of(kind)] == entry["fields"]
+    assert [
+        {key: getattr(field, key) for key in keys if getattr(field, key) is not None} for field in fields_of(kind)
+    ] == entry["fields"]
 
     struct, offset = getattr(abi, f"DML_{kind.name}_OPERATOR_DESC"), 0
     for field in entry["fields"]:
@@ -73,10 +79,17 @@ def test_worked_example(name, device_name):
             continue
         entry = model["dispatchables"][command["dispatchable"]]
         desc = dml.desc_from_json(entry["type"], entry["desc"])
-        bound = {key: [buffers[each] for each in value] if isinstance(value, list) else buffers[value] for key, value in command["bindings"].items()}
-        sides = ({point.name: bound[point.name] for point in side if point.name in bound} for side in dml.bind_points(desc))
+        bound = {
+            key: [buffers[each] for each in value] if isinstance(value, list) else buffers[value]
+            for key, value in command["bindings"].items()
+        }
+        sides = (
+            {point.name: bound[point.name] for point in side if point.name in bound} for side in dml.bind_points(desc)
+        )
         device.compile_operator(desc).dispatch(*sides)
     assert printed.keys() == EXPECTED[name].keys() - {"tolerance", "note"}
     for key, found in printed.items():
         defined = [(at, float(value)) for at, value in enumerate(EXPECTED[name][key]) if value is not None]
-        np.testing.assert_allclose(found[[at for at, _ in defined]], [value for _, value in defined], 0, EXPECTED[name]["tolerance"])
+        np.testing.assert_allclose(
+            found[[at for at, _ in defined]], [value for _, value in defined], 0, EXPECTED[name]["tolerance"]
+        )

@@ -1,0 +1,106 @@
+"""Each family of DirectML operators, through a bound dispatch, beside the fastest peer that has the operator."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import os
+import sys
+import tempfile
+
+import floors
+import numpy as np
+import onnx
+import onnxruntime
+import openvino
+import torch
+from operator_cases import CASES, Case, Weights
+from timing import geometric_mean, medians, print_header, print_row, relative_error
+
+import directrix.directml as dml
+
+
+def ours(case: Case, device: dml.Device):
+    graph = dml.GraphBuilder(device)
+    owned = [isinstance(array, Weights) for array in case.inputs]
+    descs = [
+        dml.TensorDesc(dml.TensorDataType[x.dtype.name.upper()], int(flag), x.shape)
+        for x, flag in zip(case.inputs, owned, strict=True)
+    ]
+    output = case.directml(*(dml.input_tensor(graph, at, desc) for at, desc in enumerate(descs)))
+    model, desc = graph.build(dml.ExecutionFlags.NONE, [output]), output.get_output_desc()
+    buffers, result = (
+        [device.create_buffer(array) for array in case.inputs],
+        device.create_buffer(desc.total_tensor_size_in_bytes),
+    )
+    model.initialize([buffer if flag else None for buffer, flag in zip(buffers, owned, strict=True)])
+    table = model.bind([None if flag else buffer for buffer, flag in zip(buffers, owned, strict=True)], [result])
+    table.dispatch()
+    return table.dispatch, result.read(desc.element_type.numpy, desc.sizes)
+
+
+def onnx_peers(case: Case, threads: int) -> dict:
+    names = "abcdefghi"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> g () => () {{ {case.peer} }}')
+    feeds = {}
+    for name, array in zip(names, case.inputs, strict=False):
+        if isinstance(array, Weights):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+        else:
+            feeds[name] = array.astype(np.int64) if array.dtype == np.uint32 else array
+            kind = onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    peers = {"ONNX Runtime": lambda: session.run(None, feeds)[0]}
+    with contextlib.suppress(RuntimeError, openvino.frontend.OpConversionFailure):
+        core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+        peers["OpenVINO"] = lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
+    return peers
+
+
+def torch_peer(case: Case) -> dict:
+    tensors = [torch.from_numpy(np.array(x, np.int64 if x.dtype == np.uint32 else x.dtype)) for x in case.inputs]
+    return {"PyTorch": lambda: case.peer(*tensors)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument(
+        "--sides", nargs="+", type=int, default=[8, 251, 1024], help="a case has about side squared elements"
+    )
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    device, ratios = dml.Device(False, threads=arguments.threads), []
+    peak, bandwidth = floors.peak_flops(arguments.threads), floors.bandwidth(arguments.threads)
+    print(f"{arguments.threads} threads; microseconds, and in brackets the faster peer's time over ours\n")
+    print_header("case", *(f"side {side}" for side in arguments.sides), "floor of the last", "its faster peer")
+    for name in arguments.cases:
+        cells = []
+        for side in arguments.sides:
+            case = CASES[name](side)
+            dispatch, found = ours(case, device)
+            peers = onnx_peers(case, arguments.threads) if isinstance(case.peer, str) else torch_peer(case)
+            expected = np.asarray(next(iter(peers.values()))()).reshape(found.shape)
+            if case.is_comparable and not relative_error(found, expected) <= 1e-4:
+                sys.exit(f"{name} at side {side} differs from its peer by {relative_error(found, expected):.1e}")
+            times = medians({"ours": dispatch, **peers}, 3, 0.03, pause=0.06)
+            fastest = min(peers, key=times.get)
+            ratios.append(times[fastest] / times["ours"])
+            cells.append(f"{1e6 * times['ours']:.{1 if times['ours'] < 1e-4 else 0}f} ({ratios[-1]:.1f}x)")
+        floor = max(case.operations / peak, sum(array.nbytes for array in (*case.inputs, found)) / bandwidth)
+        print_row([name, *cells, math.ceil(1e6 * floor), fastest])
+    count = len(arguments.sides)
+    print_row(["geometric mean", *(f"{geometric_mean(ratios[at::count])}x" for at in range(count)), "", ""])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["DIRECTRIX_CACHE_DIR"] = cache
+        main()
