@@ -8,12 +8,15 @@ import os
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import torch
-from models import FOLDER, WORKLOADS
+from models import FOLDER, WORKLOADS, tokens
 from timing import medians, print_header, print_row, relative_error
 
 import directrix
@@ -70,6 +73,43 @@ def compare(name: str, is_half: bool, folder: Path) -> bool:
     return error <= (2 * peer_error if is_half else TOLERANCE)
 
 
+@torch.inference_mode()
+def changing_inputs(folder: Path) -> bool:
+    """MiniLM's architecture in float16, on new tensors in each call."""
+    workload, generator = WORKLOADS["minilm-export"], np.random.default_rng(0)
+    model, module = directrix.load(workload.path(folder, True), "cuda"), workload.module().cuda().half()
+    context = model.context()
+    context.keep_on_device("output")
+
+    def on_device(length: int, batch: int = 1) -> dict[str, torch.Tensor]:
+        return {key: torch.from_numpy(array).cuda() for key, array in tokens(length, batch).items()}
+
+    def ours(inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        for key, value in inputs.items():
+            context.bind(key, value)
+        context.evaluate()
+        return torch.from_dlpack(context["output"])
+
+    for batch, length in [(1, 128), (2, 50)]:
+        ours(on_device(length, batch))
+    compilations = model.compilations
+    streams = {
+        "1 x 128, new addresses": [on_device(128) for _ in range(200)],
+        "200 shapes, each new": [on_device(8 + n // 4, 1 + n % 4) for n in generator.permutation(480)[:200].tolist()],
+        "16 shapes in turn": [on_device(8 + 8 * (n % 16)) for n in range(200)],
+    }
+    print_header("MiniLM, float16", "Directrix", "PyTorch eager", "compiles")
+    for name, stream in streams.items():
+        calls = {"ours": ours, "eager": lambda inputs: _synchronized(lambda: module(*inputs.values()))()}
+        times = [
+            np.median([timeit.timeit(partial(call, inputs), number=1) for inputs in stream]) for call in calls.values()
+        ]
+        print_row([name, *(1000 * float(seconds) for seconds in times), model.compilations - compilations])
+    return all(
+        relative_error(ours(stream[3]).cpu(), module(*stream[3].values()).cpu()) < 5e-3 for stream in streams.values()
+    )
+
+
 def _export(case: tuple[str, bool, Path]) -> None:
     WORKLOADS[case[0]].path(case[2], case[1])
 
@@ -94,6 +134,9 @@ def main() -> None:
         os.environ["DIRECTRIX_CACHE_DIR"] = cache
         if wrong := [case[:2] for case in cases if not compare(*case)]:
             sys.exit(f"outside the tolerance: {wrong}")
+        print()
+        if not changing_inputs(arguments.folder):
+            sys.exit("MiniLM on changing inputs is outside the tolerance")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class Workload:
     architecture: str = ""
     configuration: tuple[tuple[str, Any], ...] = ()
     hub: tuple[str, str] | None = None
+    has_free_sizes: bool = False
 
     def module(self) -> Any:
         """The PyTorch model, with seeded weights, returning its first output."""
@@ -89,9 +90,18 @@ class Workload:
         if half:
             module = module.half()
             inputs = [value.half() if value.is_floating_point() else value for value in inputs]
+        sizes = None
+        if self.has_free_sizes:
+            inputs = [torch.cat([value, value]) for value in inputs]
+            sizes = (tuple({0: "batch", 1: "length"} for _ in inputs),)
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module, tuple(inputs), input_names=list(feeds), output_names=["output"], verbose=False
+                module,
+                tuple(inputs),
+                input_names=list(feeds),
+                output_names=["output"],
+                dynamic_shapes=sizes,
+                verbose=False,
             )
         program.save(path, external_data=False)
 
@@ -111,7 +121,7 @@ WORKLOADS = {
         Workload("bert", lambda: tokens(128), "BertModel"),
         Workload("minilm", lambda: tokens(128), hub=_MINILM),
         Workload("minilm-16", lambda: tokens(16), hub=_MINILM),
-        Workload("minilm-export", lambda: tokens(128), "BertModel", _SMALL_BERT),
+        Workload("minilm-export", lambda: tokens(128), "BertModel", _SMALL_BERT, has_free_sizes=True),
         Workload("resnet50-batch16", lambda: pictures(16), "ResNetForImageClassification", _CLASSES),
     )
 }

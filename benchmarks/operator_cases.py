@@ -27,6 +27,7 @@ class Case:
     peer: str | Callable[..., Any]
     operations: int = 0
     is_comparable: bool = True
+    may_own: bool = True
 
 
 def floats(*shape: int) -> np.ndarray:
@@ -85,7 +86,7 @@ def lstm(n: int) -> Case:
             *(dml.reinterpret(x, F32, [1, *x.desc.sizes]) for x in tensors), activation_descs=gates
         ).sequence
 
-    return Case(inputs, build, f"y = LSTM<hidden_size = {hidden}>(a, b, c)", steps * 64 * hidden**2)
+    return Case(inputs, build, f"y = LSTM<hidden_size = {hidden}>(a, b, c)", steps * 64 * hidden**2, may_own=False)
 
 
 def roi_align(n: int) -> Case:
@@ -141,7 +142,7 @@ def normalization_gradient(n: int) -> Case:
         )[0]
 
     inputs = [image(n), image(n), *(abs(floats(1, 64, 1, 1)) + 1 for _ in range(3))]
-    return Case(inputs, lambda *tensors: dml.batch_normalization_training_grad(*tensors).gradient, peer)
+    return Case(inputs, dml.batch_normalization_training_grad, peer)
 
 
 def adam(n: int) -> Case:
@@ -158,12 +159,8 @@ def adam(n: int) -> Case:
         torch._fused_adam_([x], [gradient], [first], [second], [], [step.float()], **settings)
         return x
 
-    def build(*tensors: Any) -> Any:
-        parameters, first, second = dml.adam_optimizer(*tensors)
-        return dml.join([parameters, first, second], 0)
-
     inputs = [*(abs(floats(n, n)) + 1 for _ in range(4)), np.uint32([5])]
-    return Case(inputs, build, lambda *tensors: peer(*tensors).expand(3, n, n), is_comparable=False)
+    return Case(inputs, dml.adam_optimizer, peer)
 
 
 CASES: dict[str, Callable[[int], Case]] = {

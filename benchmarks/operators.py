@@ -23,21 +23,20 @@ import directrix.directml as dml
 
 def ours(case: Case, device: dml.Device):
     graph = dml.GraphBuilder(device)
-    owned = [isinstance(array, Weights) for array in case.inputs]
+    owned = [case.may_own and isinstance(array, Weights) for array in case.inputs]
     descs = [
         dml.TensorDesc(dml.TensorDataType[x.dtype.name.upper()], int(flag), x.shape)
         for x, flag in zip(case.inputs, owned, strict=True)
     ]
-    output = case.directml(*(dml.input_tensor(graph, at, desc) for at, desc in enumerate(descs)))
-    model, desc = graph.build(dml.ExecutionFlags.NONE, [output]), output.get_output_desc()
-    buffers, result = (
-        [device.create_buffer(array) for array in case.inputs],
-        device.create_buffer(desc.total_tensor_size_in_bytes),
-    )
+    made = case.directml(*(dml.input_tensor(graph, at, desc) for at, desc in enumerate(descs)))
+    outputs = list(made) if isinstance(made, tuple) else [made]
+    model, desc = graph.build(dml.ExecutionFlags.NONE, outputs), outputs[0].desc
+    buffers = [device.create_buffer(array) for array in case.inputs]
+    results = [device.create_buffer(output.desc.total_tensor_size_in_bytes) for output in outputs]
     model.initialize([buffer if flag else None for buffer, flag in zip(buffers, owned, strict=True)])
-    table = model.bind([None if flag else buffer for buffer, flag in zip(buffers, owned, strict=True)], [result])
+    table = model.bind([None if flag else buffer for buffer, flag in zip(buffers, owned, strict=True)], results)
     table.dispatch()
-    return table.dispatch, result.read(desc.element_type.numpy, desc.sizes)
+    return table.dispatch, results[0].read(desc.element_type.numpy, desc.sizes)
 
 
 def onnx_peers(case: Case, threads: int) -> dict:

@@ -61,9 +61,9 @@ def test_convolutions_pass_channels_last_tensors_through_a_reused_workspace():
     plan = plan_of(
         f"(float[1, 32, 20, 20] r0) => (float[] y) {{ {layers} y = Identity(r8) }}", w=normal(0, 32, 32, 3, 3)
     )
-    staging, *products = plan.kernels()
-    assert staging.product is None and len(products) == 8
-    assert all(slope(kernel.stores[0].offset, kernel.grid[2]) == 1 for kernel in products[:-1])
+    staging, *products, transposing = plan.kernels()
+    assert staging.product is transposing.product is None and len(products) == 8
+    assert all(slope(kernel.stores[0].offset, kernel.grid[2]) == 1 for kernel in products)
     assert plan.segments[0].workspace.length <= 2 * 32 * 22 * 22 * 4
 
 

@@ -5,16 +5,20 @@ import random
 import numpy as np
 import pytest
 from onnx_models import normal
-from programs import call, model_of, relative_error
+from programs import call, model_of, relative_error, traced
 
+from directrix.backends.cuda.target import CudaTarget
 from directrix.ir.build import constant
 from directrix.ir.dtypes import DType
+from directrix.ir.scalar import reaches, select
 from directrix.ops.activations import relu
+from directrix.ops.attention import attention
 from directrix.ops.convolution import convolve
 from directrix.ops.elementwise import arithmetic
 from directrix.ops.linear import accumulator, matmul
 from directrix.ops.movement import move_axis
 from directrix.ops.windows import Window
+from directrix.passes.pipeline import make_plan
 
 # What rounding the result to each type costs.
 TOLERANCES = {DType.FLOAT64: 1e-14, DType.FLOAT32: 1e-6, DType.FLOAT16: 5e-4, DType.BFLOAT16: 4e-3}
@@ -101,3 +105,26 @@ def test_two_convolutions(seed, device):
                 direct_convolution(expected, weights, window, groups) + bias.reshape(-1, *[1] * rank), 0
             )
         assert relative_error(call(model, x)[0], expected) < 2e-6
+
+
+@pytest.mark.seeds(8)
+def test_attention(seed, device):
+    """On a GPU this is one kernel."""
+    choose = random.Random(seed)
+    dtype, size = choose.choice([DType.FLOAT32, DType.FLOAT16]), choose.choice([8, 40, 64])
+
+    def function(query, key, value):
+        return attention(query, key, value, 0.2, lambda score, b, h, q, k: select(reaches(q + 3, k), score, -np.inf))
+
+    def arrays():
+        queries, keys = choose.choice([5, 16, 37]), choose.choice([7, 64, 150])
+        return [normal(at, 2, 2, length, size, dtype=dtype.numpy) for at, length in enumerate((queries, keys, keys))]
+
+    model = model_of(function, arrays(), device, [(2, 2, name, size) for name in "mnn"])
+    plan = make_plan(traced(function, arrays()), CudaTarget(90))
+    assert len(plan.kernels()) == 1
+    for _ in range(2):
+        query, key, value = (x.astype(np.float64) for x in (arrays()))
+        powers = np.tril(np.exp(0.2 * query @ key.swapaxes(2, 3)), 3)
+        (found,) = call(model, *(x.astype(dtype.numpy) for x in (query, key, value)))
+        assert relative_error(found, powers / powers.sum(-1, keepdims=True) @ value) <= TOLERANCES[dtype]

@@ -16,6 +16,7 @@ from directrix.ir.index import points
 from directrix.ops import reductions
 from directrix.ops.elementwise import elementwise
 from directrix.ops.indexing import write_slice
+from directrix.ops.selection import top_k
 from directrix.ops.trees import Forest, forest_sum
 from directrix.passes.pipeline import make_plan
 from directrix.runtime.model import Model
@@ -139,3 +140,14 @@ def test_state_belongs_to_a_context(device):
     assert second.run({"row": [[5]]})["sum"][0] == 5
     first.reset()
     assert first.run({"row": [[7]]})["sum"][0] == 7
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64])
+@pytest.mark.parametrize(("length", "count"), [(64, 64), (700, 700), (1001, 1), (1001, 5), (5003, 40)])
+def test_top_k_with_many_ties(length, count, dtype, device):
+    x = np.round(normal(0, 3, length) * 40).astype(np.int64).astype(dtype) * dtype(
+        1 if dtype is np.uint8 else 2**33 + 1
+    )
+    x[1, -3:], x[2, ::64] = x.max(), x.max()
+    (found,) = compiled(lambda x: top_k(x, count, 1, True)[1], x, device=device)
+    np.testing.assert_array_equal(found, np.argsort(-x.astype(float), kind="stable")[:, :count])

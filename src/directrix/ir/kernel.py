@@ -92,7 +92,7 @@ class Kernel:
 
     @cached_property
     def product(self) -> Contract | None:
-        return next((expr for expr in self.subexpressions if isinstance(expr, Contract)), None)
+        return next((expr for expr in reversed(self.subexpressions) if isinstance(expr, Contract)), None)
 
     @cached_property
     def scans(self) -> list[Scan]:

@@ -22,7 +22,7 @@ Scalars = tuple[Scalar, ...]
 
 @dataclass(frozen=True, eq=False)
 class Combiner(Identified):
-    """An associative function of two tuples. `reduce` also needs it to be commutative."""
+    """An associative and commutative function of two tuples."""
 
     identity: Scalars
     left: tuple[Variable, ...]

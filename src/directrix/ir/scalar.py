@@ -270,6 +270,13 @@ def reaches(position: Size, bound: Size) -> Scalar:
     return NonNegative(margin)
 
 
+def pick(choices: Sequence[Scalar], which: Size) -> Scalar:
+    value = choices[0] if choices else const(0, DType.INT64)
+    for position, choice in enumerate(choices[1:], 1):
+        value = select(reaches(which, position), choice, value)
+    return value
+
+
 def conjuncts(condition: Scalar) -> list[Scalar]:
     if isinstance(condition, Apply) and condition.operation == "and":
         return [part for operand in condition.operands for part in conjuncts(operand)]

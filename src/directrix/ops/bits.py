@@ -6,8 +6,8 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Shape, Size, ceil_div, volume
-from ..ir.scalar import Scalar, as_scalar, const, from_index
-from .elementwise import elementwise, pick
+from ..ir.scalar import Scalar, as_scalar, const, from_index, pick
+from .elementwise import elementwise
 from .movement import narrow, reshape
 
 _WORD, _DOUBLE_WORD = DType.UINT32, DType.UINT64

@@ -9,7 +9,7 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size
-from ..ir.scalar import Scalar, as_scalar, const, from_index, reaches, select
+from ..ir.scalar import Scalar, as_scalar, from_index, pick
 from .shapes import broadcast_position, broadcast_shapes, require_one_type
 
 
@@ -36,13 +36,6 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def full(shape: Sequence[Size], value: Any, dtype: DType) -> Tensor:
     return tabulate(shape, lambda *_: as_scalar(value, dtype))
-
-
-def pick(choices: Sequence[Scalar], which: Size) -> Scalar:
-    value = choices[0] if choices else const(0, DType.INT64)
-    for position, choice in enumerate(choices[1:], 1):
-        value = select(reaches(which, position), choice, value)
-    return value
 
 
 def from_sizes(sizes: Sequence[Size]) -> Tensor:

@@ -14,8 +14,8 @@ from ..ir.graph import Tensor
 from ..ir.guards import at_least, concrete, shown
 from ..ir.index import Size
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, from_index, maximum, minimum, reaches, select, to_index
-from .elementwise import cast, elementwise, full, pick
+from ..ir.scalar import Scalar, from_index, maximum, minimum, pick, reaches, select, to_index
+from .elementwise import cast, elementwise, full
 from .functions import floor_divide
 from .shapes import axis_in, replaced, require_rank, require_shape
 

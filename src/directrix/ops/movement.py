@@ -9,7 +9,7 @@ from ..ir.build import tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
-from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, total, unflatten, volume
+from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, nonnegative, total, unflatten, volume
 from ..ir.scalar import Scalar, all_of, in_range, reaches, select
 from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
 
@@ -135,7 +135,21 @@ def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fil
         if mode == "constant":
             return select(in_range(source, x.shape), x[source], fill)
         padded = [axis for axis in range(x.rank) if before[axis] != 0 or after[axis] != 0]
-        return x[replaced(source, padded, *(_folded_back(source[axis], x.shape[axis], mode) for axis in padded))]
+        folded = replaced(source, padded, *(_folded_back(source[axis], x.shape[axis], mode) for axis in padded))
+        if x.rank - 1 not in padded or not all(
+            nonnegative(x.shape[-1] - 1 - amount) for amount in (before[-1], after[-1])
+        ):
+            return x[folded]
+        # Short margins are affine piece by piece, which keeps the reads along the last axis contiguous.
+        position, last = source[-1], x.shape[-1] - 1
+        low, high = {
+            "edge": (0, last),
+            "wrap": (position + last + 1, position - last - 1),
+            "reflect": (-position, 2 * last - position),
+            "symmetric": (-position - 1, 2 * last + 1 - position),
+        }[mode]
+        inside, below, above = (x[(*folded[:-1], at)] for at in (position, low, high))
+        return select(reaches(position, 0), select(reaches(last, position), inside, above), below)
 
     return tabulate([greatest(size, 0) for size in shape], element)
 

@@ -12,9 +12,9 @@ from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Shape, Size
 from ..ir.loops import Scalars, fold, reduce
-from ..ir.scalar import TRUE, Operand, Scalar, apply, as_scalar, const, from_index, maximum, minimum, select
+from ..ir.scalar import TRUE, Operand, Scalar, apply, as_scalar, const, from_index, maximum, minimum, pick, select
 from .activations import clip
-from .elementwise import cast, full, pick
+from .elementwise import cast, full
 from .functions import floor_divide, round_half_away
 
 _REAL, _WHOLE = DType.FLOAT32, DType.INT64

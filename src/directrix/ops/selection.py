@@ -11,8 +11,8 @@ from ..ir.graph import Tensor
 from ..ir.guards import at_least, is_decidable, shown
 from ..ir.index import Size, unflatten
 from ..ir.loops import monoid, reduce, scan
-from ..ir.scalar import Scalar, from_index, maximum, minimum, select, to_index
-from .elementwise import full, pick
+from ..ir.scalar import Scalar, from_index, maximum, minimum, pick, select, to_index
+from .elementwise import full
 from .movement import move_axis
 from .reductions import extreme_with_position
 from .shapes import axis_in, require_rank, require_shape

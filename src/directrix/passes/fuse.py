@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..ir.expr import rewrite, walk
+from ..ir.expr import walk
 from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis, nonnegative, points, typical
 from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
-from .inline import contains, divides, inlined, is_cheap, is_view
+from .inline import absorb, contains, divides, inlined, is_cheap, is_view
 from .nest import ordered_axes, row_axes, split_axes
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
@@ -134,14 +133,6 @@ def _has_room(reader: Node) -> bool:
     return sum(1 for _ in walk(reader.expressions())) < _LARGEST_KERNEL
 
 
-def _absorb(reader: Node, producer: Map) -> Node:
-    def rule(expr: Any) -> Any:
-        return inlined(expr, producer) if isinstance(expr, Load) and expr.tensor is producer.output else None
-
-    origin = tuple(dict.fromkeys(producer.origin + reader.origin))
-    return replace(reader.with_expressions(rewrite(reader.expressions(), rule)), origin=origin)
-
-
 def fuse(block: Block) -> Block:
     epilogues, reduced = _heirs(block, Contract), _heirs(block, Reduce)
     stored = set(block.results)
@@ -153,7 +144,7 @@ def fuse(block: Block) -> Block:
             sites = [site for number in numbers for site in _sites(kernels[number], node.output)]
             if not sites or _should_inline(node, sites, node.output in epilogues, node.output in reduced):
                 for number in numbers:
-                    kernels[number] = _absorb(kernels[number], node)
+                    kernels[number] = absorb(kernels[number], node)
                 for tensor in node.inputs:
                     readers[tensor].update(numbers)
                 continue

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from ..ir.expr import substitute, walk
-from ..ir.graph import Load, Map
+from ..ir.expr import rewrite, substitute, walk
+from ..ir.graph import Load, Map, Node
 from ..ir.index import Quotient, Remainder, nonnegative
 from ..ir.loops import Looping
 from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
@@ -50,3 +51,11 @@ def zero_outside(load: Load, value: Scalar) -> Scalar:
 
 def inlined(load: Load, producer: Map) -> Scalar:
     return zero_outside(load, substitute(producer.value, dict(zip(producer.axes, load.index, strict=True))))
+
+
+def absorb(reader: Node, producer: Map) -> Node:
+    def rule(expr: Any) -> Any:
+        return inlined(expr, producer) if isinstance(expr, Load) and expr.tensor is producer.output else None
+
+    origin = tuple(dict.fromkeys(producer.origin + reader.origin))
+    return replace(reader.with_expressions(rewrite(reader.expressions(), rule)), origin=origin)

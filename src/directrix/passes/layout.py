@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.expr import rewrite, walk
+from ..ir.expr import free, rewrite, walk
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Shape, Size, dense_strides, dot, points, slope, typical
 from ..ir.kernel import Buffer, Read
@@ -78,20 +78,25 @@ class Layouts:
         ordered = iter(sorted(strides, key=lambda axis: -strides[axis]))
         return tuple(next(ordered) if axis in strides else axis for axis in axes)
 
-    def to_reads(self, exprs: Sequence[Any], innermost: Axis | None = None) -> tuple[Any, ...]:
-        """Turns loads into reads of buffers. Constants are laid out contiguously along `innermost`."""
+    def to_reads(
+        self, exprs: Sequence[Any], innermost: Sequence[Axis] = (), guards_eagerly: bool = False
+    ) -> tuple[Any, ...]:
+        """Turns loads into reads of buffers. A constant is made contiguous along the first of `innermost` that it has.
+
+        A choice between a read and zero becomes the read's guard, unless that would tie the read to more loops.
+        """
 
         def rule(expr: Any) -> Any:
             match expr:
                 case Load(tensor, index):
-                    along = [innermost is not None and moves(at, innermost) for at in index]
-                    is_movable = tensor in self.constants and not any(isinstance(e, Lookup) for e in walk(index))
-                    placement = self.place(
-                        tensor, sorted(range(tensor.rank), key=along.__getitem__) if is_movable else None
-                    )
+                    order = list(range(tensor.rank))
+                    if tensor in self.constants and not any(isinstance(part, Lookup) for part in walk(index)):
+                        axis = next((axis for axis in innermost if axis in expr.free), None)
+                        order.sort(key=lambda dimension: axis in free(index[dimension]))
+                    placement = self.place(tensor, order)
                     return placement.buffer.read(placement.offset(index), expr.inside)
                 case Apply("select", dtype, (condition, Read() as read, zero)) if zero is const(0, dtype):
-                    if condition.free <= read.free:
+                    if guards_eagerly or condition.free <= read.free:
                         return read.buffer.read(read.offset, all_of((condition, read.when)))
             return None
 

@@ -104,5 +104,9 @@ def _rule(expr: Any) -> Any:
     return None
 
 
+def legalized(expr: Any) -> Any:
+    return rewrite([expr], _rule)[0]
+
+
 def legalize(kernel: Kernel) -> Kernel:
     return kernel.with_expressions(rewrite(kernel.expressions(), _rule))

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..ir.dtypes import DType
 from ..ir.errors import CompilerFault
-from ..ir.expr import free, rewrite, substitute_all
+from ..ir.expr import free, rewrite, substitute_all, walk
 from ..ir.graph import Block, Branch, Check, Constant, Loop, Map, Measure, Node, Scatter, Tensor
-from ..ir.index import Axis, Shape, points
+from ..ir.index import Shape, points
 from ..ir.interpreter import run_node
 from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Step, Store
 from ..ir.loops import Contract, Reduce
@@ -43,6 +43,8 @@ class _Lowering:
         outputs = [self.layouts.place(tensor).buffer for tensor in storage.program.results]
         self.plan = Plan(inputs, outputs, Buffer(DType.INT64, 2), [Segment()], [])
         self.steps = self.plan.segments[0].steps
+        # The loops being lowered, outermost first, each with the steps that it will join.
+        self._loops: list[tuple[Loop, list[Step]]] = []
         for node in storage.program.nodes:
             self._node(node)
 
@@ -71,7 +73,9 @@ class _Lowering:
                 self.steps = self.plan.segments[-1].steps
             case Loop():
                 proceed = self.layouts.place(node.initial[0]).buffer if node.conditional else None
+                self._loops.append((node, self.steps))
                 body = self._nested(node.body)
+                self._loops.pop()
                 self.steps.append(Repeat(node.counter, proceed, body))
             case Branch():
                 arms = [self._nested(arm) for arm in node.blocks()]
@@ -80,7 +84,7 @@ class _Lowering:
                 raise CompilerFault(f"cannot lower {type(node).__name__}")
 
     def _report(self, node: Node, slot: int, value: Scalar, when: Scalar) -> None:
-        value, when = self._plain((value, when), None)
+        value, when = self._plain((value, when), ())
         self.steps.append(legalize(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin)))
 
     def _stage(self, axes: Axes, value: Scalar, origin: tuple[str, ...]) -> Tensor:
@@ -89,13 +93,18 @@ class _Lowering:
             (self.layouts.constants[node.output],) = run_node(node, self.layouts.constants, {})
         else:
             self.layouts.place(node.output)
+            # What does not change from round to round is prepared once, ahead of the loop.
+            here = self.steps
+            self.steps = next((steps for loop, steps in self._loops if _is_invariant(node, loop)), here)
             self._node(node)
+            self.steps = here
         return node.output
 
-    def _plain(self, exprs: Exprs, innermost: Axis | None) -> Exprs:
+    def _plain(self, exprs: Exprs, innermost: Axes) -> Exprs:
         """`exprs` for a kernel that is no product."""
         exprs = rewrite(exprs, _as_plain_loop)
         exprs = in_reductions(exprs, lambda axes, values: (self.layouts.by_stride(axes, values), values))
+        innermost += tuple(expr.axes[-1] for expr in walk(exprs) if isinstance(expr, Reduce))
         return in_reductions(self.layouts.to_reads(exprs, innermost), merge_axes)
 
     def _write(self, node: Map | Scatter, axes: Axes, index: Shape, value: Scalar, when: Scalar) -> None:
@@ -117,6 +126,12 @@ class _Lowering:
         axes = layouts.by_stride(axes, [node.output[positions]]) if isinstance(node, Map) or not serial else axes
         exprs = (target.offset(tuple(positions)), value, when)
 
+        # Vectors run along a product's columns. If the target does not, a second kernel transposes.
+        if product and self.machine.panel_width(product.contraction.dtype, 1) and axes[-1] not in product.columns:
+            product.arrange(layouts.by_stride(axes, [product.left]))
+            sums = self._stage(product.order, product.contraction.results()[0], node.origin)[product.order]
+            exprs, product = rewrite(exprs, lambda expr: (sums,) if isinstance(expr, Contract) else None), None
+
         inner: Axes = ()
         if product:
             product.arrange(axes)
@@ -124,7 +139,7 @@ class _Lowering:
                 product, exprs, layouts, self.machine, lambda axes, value: self._stage(axes, value, node.origin)
             )
         else:
-            exprs = self._plain(exprs, axes[-1] if axes else None)
+            exprs = self._plain(exprs, axes[-1:])
             rows = set(axes).difference(serial) if serial else row_axes(axes, exprs)
             grid, exprs = merge_axes(tuple(axis for axis in axes if rows is None or axis in rows), exprs)
             inner, exprs = merge_axes(serial or tuple(a for a in axes if rows is not None and a not in rows), exprs)
@@ -136,6 +151,10 @@ class _Lowering:
             value = apply(node.combine, previous, value)
         store = Store(target.buffer, offset, value, when, previous)
         self.steps.append(legalize(Kernel(grid, inner, (store,), bool(serial), node.origin)))
+
+
+def _is_invariant(node: Node, loop: Loop) -> bool:
+    return set(node.inputs) <= set(loop.body.captured()) and node.symbols() <= loop.symbols()
 
 
 def _dimension_order(positions: Iterable[Any], axes: Axes) -> list[int]:

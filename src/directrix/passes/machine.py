@@ -10,6 +10,10 @@ from ..ir.loops import Contract
 
 
 class Machine(Protocol):
+    @property
+    def nests_products(self) -> bool:
+        """Whether a product's left operand may hold reductions over another product."""
+
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir.expr import free, rewrite, substitute_all, walk
 from ..ir.graph import Node, Scatter
-from ..ir.index import Axis, Index, Quotient, Remainder, Size, exact_quotient, points, slope, unflatten
+from ..ir.index import Axis, Index, Quotient, Remainder, Size, exact_quotient, points, slope, terms, unflatten
 from ..ir.loops import Contract, Fold, Reduce, Scan
 
 Axes = tuple[Axis, ...]
@@ -42,7 +42,10 @@ def split_axes(axes: Axes, exprs: Exprs) -> tuple[Axes, Exprs]:
     """Splits each axis that an index divides evenly."""
     fixed = scan_axes(exprs)
     for expr in walk(exprs):
-        if isinstance(expr, Quotient | Remainder) and isinstance(axis := expr.left, Axis) and axis in axes:
+        if not isinstance(expr, Quotient | Remainder):
+            continue
+        # The dividend is one axis, perhaps shifted by a constant.
+        if isinstance(axis := expr.left - terms(expr.left).get((), 0), Axis) and axis in axes:
             count = exact_quotient(axis.extent, expr.right)
             if count is not None and count != 1 and axis not in fixed:
                 outer, inner, at = Axis(count), Axis(expr.right), axes.index(axis)

@@ -10,6 +10,7 @@ from ..ir.graph import Block
 from ..ir.kernel import Plan
 from ..ir.printer import show
 from ..ir.verify import verify
+from .attention import fuse_attention
 from .fuse import fuse
 from .lower import lower
 from .machine import Machine
@@ -40,6 +41,9 @@ def optimize(program: Block) -> Block:
 
 
 def make_plan(program: Block, machine: Machine) -> Plan:
-    plan = plan_memory(lower(optimize(program), machine))
+    program = optimize(program)
+    if machine.nests_products:
+        program = _verified("fuse_attention", fuse_attention(program))
+    plan = plan_memory(lower(program, machine))
     trace("plan", lambda: show(plan))
     return plan

@@ -12,16 +12,18 @@ from typing import Any
 
 from ..ir.expr import free, rewrite, substitute, substitute_all, walk
 from ..ir.graph import Load, Tensor, loads
-from ..ir.index import Axis, Size, ceil_div, points, slope, total, typical, unflatten
+from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
 from ..ir.kernel import Read
 from ..ir.loops import Contract, Looping
-from ..ir.scalar import TRUE, Apply, Scalar
+from ..ir.scalar import TRUE, Apply, Scalar, const, select
+from .inline import contains
 from .layout import Layouts
 from .machine import Machine
 from .nest import Axes, Exprs, are_adjacent, flatten_axes
 
 _FEWEST_COLUMNS = 4
 _SHORT_DEPTH = 16
+_WIDEST_BOX = 1 << 32
 
 # Stores `value` for each point of `axes`, row-major, ahead of the kernel.
 Stage = Callable[[Axes, Scalar], Tensor]
@@ -50,6 +52,10 @@ class Product:
     def order(self) -> Axes:
         return self.batch + self.rows + self.columns
 
+    @property
+    def left_axes(self) -> Axes:
+        return *(axis for axis in self.batch + self.rows if axis in self.left.free), *self.contraction.axes
+
     def arrange(self, order: Sequence[Axis]) -> None:
         self.batch, self.rows, self.columns = (
             tuple(axis for axis in order if axis in group) for group in (self.batch, self.rows, self.columns)
@@ -57,11 +63,13 @@ class Product:
 
 
 def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> Product | None:
-    loops = [expr for expr in walk(exprs) if isinstance(expr, Looping)]
+    loops = [expr for expr in walk(exprs, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Looping)]
     if len(loops) != 1 or not isinstance(loop := loops[0], Contract) or not machine.has_product(loop):
         return None
+    if contains([loop.right] if machine.nests_products else loop.children, Looping):
+        return None
     candidates = []
-    for left, right in ((loop.left, loop.right), (loop.right, loop.left)):
+    for left, right in ((loop.left, loop.right), (loop.right, loop.left))[: 1 if contains([loop.left], Looping) else 2]:
         batch = tuple(axis for axis in axes if axis in left.free and axis in right.free)
         columns = tuple(axis for axis in axes if axis in right.free and axis not in left.free)
         rows = layouts.by_stride([axis for axis in axes if axis not in right.free], [left])
@@ -73,43 +81,60 @@ def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> P
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
-def _is_directly_readable(product: Product, layouts: Layouts, width: int) -> bool:
+def _is_directly_readable(product: Product, layouts: Layouts, width: int, is_last_resort: bool = False) -> bool:
     innermost = layouts.by_stride(product.contraction.axes, [product.left])[-1]
-    (read,) = layouts.to_reads([product.left])
+    (read,) = layouts.to_reads([product.left], guards_eagerly=True)
     if not isinstance(read, Read) or (step := slope(read.offset, innermost)) is None:
         return False
     if read.when is TRUE:
-        return step == 1 or typical(points(product.columns)) <= width
-    return step == 1 and innermost not in read.when.free and typical(innermost.extent) >= _SHORT_DEPTH
+        return step == 1 or is_last_resort or typical(points(product.columns)) <= width
+    return (
+        step == 1 and innermost not in read.when.free and (is_last_resort or typical(innermost.extent) >= _SHORT_DEPTH)
+    )
+
+
+def _range(position: Size, axes: Axes) -> tuple[Size, Size] | None:
+    """The least value of `position` over `axes`, and how many values lie from there to its greatest."""
+    steps: dict[Axis, Any] = {axis: slope(position, axis) for axis in axes}
+    if all(isinstance(step, int) for step in steps.values()):
+        start = substitute(position, {axis: axis.extent - 1 if step < 0 else 0 for axis, step in steps.items()})
+        return start, 1 + total(abs(step) * (axis.extent - 1) for axis, step in steps.items())
+    low, high = bounds(position)
+    return (low, high - low + 1) if high - low < _WIDEST_BOX else None
+
+
+def _stage_windows(product: Product, stage: Stage) -> Scalar:
+    return stage(product.left_axes, product.left)[product.left_axes]
 
 
 def _stage_left(product: Product, stage: Stage) -> Scalar:
     """The left operand from a copy that is padded, converted, and contiguous along the contraction."""
-    left, depth = product.left, product.contraction.axes
-    axes = tuple(axis for axis in product.batch + product.rows + depth if axis in left.free or axis in depth)
+    left, depth, axes = product.left, product.contraction.axes, product.left_axes
     load: Any = left
-    while isinstance(load, Apply) and load.operation == "cast":
-        load = load.operands[0]
-    steps: list[Any] = [{axis: slope(at, axis) for axis in axes} for at in getattr(load, "index", ())]
-    if not (
-        isinstance(load, Load) and _is_windowed(load, axes) and all(type(s) is int for d in steps for s in d.values())
-    ):
-        return stage(axes, left)[axes]
+    guard: Scalar = TRUE
+    while isinstance(load, Apply):
+        if load.operation == "select" and load.operands[2] is const(0, load.dtype) and not loads(load.operands[:1]):
+            guard, load = guard & load.operands[0], load.operands[1]
+        elif load.operation == "cast" and load.dtype is left.dtype:
+            load = load.operands[0]
+        else:
+            break
+    ranges: list[Any] = [_range(at, axes) for at in getattr(load, "index", ())]
+    if not (isinstance(load, Load) and _is_windowed(load, axes) and all(ranges)):
+        return _stage_windows(product, stage)
     # Windows overlap, so copy the box that they cover rather than each window.
-    starts: list[Size] = []
-    box = []
-    for at, step in zip(load.index, steps, strict=True):
-        starts.append(substitute(at, {axis: axis.extent - 1 if step[axis] < 0 else 0 for axis in axes}))
-        box.append(Axis(1 + total(abs(step[axis]) * (axis.extent - 1) for axis in axes)))
+    box = [Axis(length) for _, length in ranges]
+    if typical(points(box)) > 2 * typical(points(axes)):
+        return _stage_windows(product, stage)
 
     def nesting(dimension: int) -> int:
         variables = free(load.index[dimension])
         return 1 if variables & set(product.rows) else 2 if variables & set(depth) else 0
 
     order = sorted(range(len(box)), key=nesting)
-    element = load.tensor[[start + axis for start, axis in zip(starts, box, strict=True)]]
+    element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
     staged = stage(tuple(box[at] for at in order), element.to(left.dtype))
-    return staged[[load.index[at] - starts[at] for at in order]]
+    return select(guard, staged[[load.index[at] - ranges[at][0] for at in order]], 0)
 
 
 def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine, stage: Stage) -> tuple[Axes, Exprs]:
@@ -120,9 +145,11 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
         product.left, product.right = product.left.to(loop.dtype), product.right.to(loop.dtype)
         if not _is_directly_readable(product, layouts, width):
             product.left = _stage_left(product, stage)
+        if not _is_directly_readable(product, layouts, width, is_last_resort=True):
+            product.left = _stage_windows(product, stage)
 
     summed = layouts.by_stride(loop.axes, [product.left])
-    left = layouts.to_reads([product.left])
+    left = layouts.to_reads([product.left], guards_eagerly=True)
     first = len(summed) - 1
     while first and are_adjacent(summed[first - 1], summed[first], left):
         first -= 1

@@ -1,72 +1,152 @@
 """Writes `sort` in the other primitives, so that every back end has it.
 
-It is a merge sort in which each element finds its own place: its rank in its run, plus a binary search in the run
-beside it. No element waits for another, so a pass vectorises and suits a GPU.
+A key and its position are packed into one integer, which makes all items distinct and any method stable. In every
+method an item finds its own place without waiting for another, so each step vectorises and suits a GPU.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.build import copy, loop, scatter, tabulate
+from ..ir.build import loop, scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Block, Node, Sort, Tensor
-from ..ir.index import Size, bounds
-from ..ir.loops import fold
-from ..ir.scalar import Scalar, const, from_index, minimum, reaches, select
+from ..ir.index import Size, ceil_div, least
+from ..ir.loops import fold, reduce
+from ..ir.scalar import Scalar, const, from_index, minimum, pick, reaches, select, to_index
 from .expansion import expand
+
+_ITEM = DType.INT64
+_POSITION_BITS = 32
+_FEW, _RUN = 8, 64
 
 
 def _ordinal(key: Scalar, descending: bool) -> Scalar:
-    """An integer that orders as `key` should."""
+    """A signed integer that orders as `key` should."""
     key = key.widened()
+    signed = key.dtype.signed
     if key.dtype.is_float:
-        signed = key.dtype.signed
         bits = key.reinterpret(signed)
         key = select(key.differs(key), signed.highest, select(bits < 0, -(bits & signed.highest), bits))
+    elif key.dtype.kind != "i":
+        key = key.to(signed) ^ signed.lowest
     return ~key if descending else key
 
 
-def _merge_pass(level: Size, unsorted: Tensor, keys: Tensor, order: Tensor) -> Sequence[Tensor]:
-    length = keys.shape[-1]
-    width = const(1, DType.INT64) << from_index(level)
+def _position(item: Scalar) -> Scalar:
+    return item & (1 << _POSITION_BITS) - 1
 
-    def destination(*at: Size) -> Scalar:
-        *row, own = at
-        here, key = from_index(own), keys[at]
-        is_second = (here & width).differs(0)
+
+def _or_last(items: Tensor, row: Sequence[Size], at: Size) -> Scalar:
+    return select(reaches(items.shape[-1] - 1, at), items[(*row, at)], _ITEM.highest)
+
+
+def _permuted(items: Tensor, place: Callable[..., Scalar]) -> Tensor:
+    places, zeros = tabulate(items.shape, place), tabulate(items.shape, lambda *_: const(0, _ITEM))
+    return scatter(zeros, items.shape, lambda *at: ((*at[:-1], places[at]), items[at]), distinct=True)
+
+
+def _merge_pass(level: Size, _: Tensor, items: Tensor) -> Sequence[Tensor]:
+    """An item's place is its rank in its own run, plus a binary search in the run beside it."""
+    length, width = items.shape[-1], const(_RUN, _ITEM) << from_index(level)
+
+    def place(*at: Size) -> Scalar:
+        here = from_index(at[-1])
         other = (here & -width) ^ width
-        end = minimum(other + width, length)
+        end = minimum(other + width, from_index(length))
 
         def narrow(_: Any, count: Scalar, step: Scalar) -> tuple[Scalar, Scalar]:
             probe = other + count + step - 1
-            seen = keys[(*row, probe)]
-            # On a tie the first run goes first, which keeps the sort stable.
-            precedes = (probe < end) & ((seen < key) | (is_second & seen.equals(key)))
-            return select(precedes, count + step, count), step >> 1
+            return select((probe < end) & (items[(*at[:-1], probe)] < items[at]), count + step, count), step >> 1
 
-        count, _ = fold(level + 1, [const(0, DType.INT64), width], narrow)
-        return (here & ~width) + count
+        return (here & ~width) + fold(level + _RUN.bit_length(), [const(0, _ITEM), width], narrow)[0]
 
-    places = tabulate(keys.shape, destination)
-    moved = (
-        scatter(copy(old), keys.shape, lambda *at, old=old: ((*at[:-1], places[at]), old[at]), distinct=True)
-        for old in (keys, order)
-    )
-    return tabulate((), lambda: width * 2 < length), *moved
+    return tabulate((), lambda: width * 2 < from_index(length)), _permuted(items, place)
 
 
-def _merge_sort(node: Node) -> Tensor | None:
+def _merge_sorted(items: Tensor) -> Tensor:
+    length = items.shape[-1]
+
+    def place_in_run(*at: Size) -> Scalar:
+        start = at[-1] // _RUN * _RUN
+        smaller = reduce(
+            "add", [least(length, _RUN)], lambda other: (_or_last(items, at[:-1], start + other) < items[at]).to(_ITEM)
+        )
+        return from_index(start) + smaller
+
+    runs = _permuted(items, place_in_run)
+    if isinstance(length, int) and length <= _RUN:
+        return runs
+    return loop(_POSITION_BITS, [tabulate((), lambda: reaches(length, _RUN + 1)), runs], _merge_pass, conditional=True)[
+        1
+    ]
+
+
+def _first(items: Tensor, count: Size) -> Tensor:
+    """At least the first `count` items of each row, in order."""
+    *rows, length = items.shape
+    if not isinstance(count, int) or count > _FEW:
+        return _merge_sorted(items)
+
+    def element(*at: Size) -> Scalar:
+        found: list[Scalar] = []
+
+        def candidate(position: Size) -> Scalar:
+            item = items[(*at[:-1], position)]
+            return select(item > found[-1], item, _ITEM.highest) if found else item
+
+        for _ in range(count):
+            found.append(reduce("min", [length], candidate))
+        return pick(found, at[-1])
+
+    return tabulate((*rows, count), element)
+
+
+def _order(shape: Sequence[Size], key: Callable[..., Scalar], count: Size) -> Tensor:
+    """The first `count` positions in the order of keys that fit 32 bits."""
+    *rows, length = shape
+
+    def item(row: Sequence[Size], at: Size) -> Scalar:
+        return select(
+            reaches(length - 1, at), key(*row, at).to(_ITEM) << _POSITION_BITS | from_index(at), _ITEM.highest
+        )
+
+    if isinstance(count, int) and isinstance(length, int) and 0 < 64 * count <= length:
+        # Deal the items into piles. The first few items all lie in the piles with the first few tops.
+        piles = 1 << math.isqrt(length * count).bit_length() - 1
+        height = ceil_div(length, piles)
+        tops = tabulate(
+            (*rows, piles), lambda *at: reduce("min", [height], lambda level: item(at[:-1], level * piles + at[-1]))
+        )
+        chosen = _first(tops, count)
+
+        def candidate(*at: Size) -> Scalar:
+            position = at[-1] % height * piles + to_index(chosen[(*at[:-1], at[-1] // height)] & piles - 1)
+            return item(at[:-1], position)
+
+        items = tabulate((*rows, count * height), candidate)
+    else:
+        items = tabulate(shape, lambda *at: item(at[:-1], at[-1]))
+    first = _first(items, count)
+    return tabulate((*rows, count), lambda *at: _position(first[at]))
+
+
+def _expanded(node: Node) -> Tensor | None:
     if not isinstance(node, Sort):
         return None
-    shape = node.keys.shape
-    keys = tabulate(shape, lambda *at: _ordinal(node.keys[at], node.descending))
-    order = tabulate(shape, lambda *at: from_index(at[-1]))
-    unsorted = tabulate((), lambda: reaches(shape[-1], 2))
-    order = loop(bounds(shape[-1])[1].bit_length(), [unsorted, keys, order], _merge_pass, conditional=True)[2]
-    return tabulate(node.output.shape, lambda *at: order[at])
+    shape, count = node.keys.shape, node.output.shape[-1]
+
+    def key(*at: Size | Scalar) -> Scalar:
+        return _ordinal(node.keys[at], node.descending)
+
+    if node.keys.dtype.bits <= 32:
+        return _order(shape, key, count)
+    by_low = _order(shape, lambda *at: key(*at).to(DType.INT32) ^ DType.INT32.lowest, shape[-1])
+    by_high = _order(shape, lambda *at: key(*at[:-1], by_low[at]) >> 32, count)
+    return tabulate(node.output.shape, lambda *at: by_low[(*at[:-1], by_high[at])])
 
 
 def expand_sorts(program: Block) -> Block:
-    return expand(program, _merge_sort)
+    return expand(program, _expanded)

@@ -9,19 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.dtypes import DType
 from ...ir.errors import CompilerFault
 from ...ir.expr import free, substitute_all
-from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, nonnegative, slope
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, clamp, nonnegative, slope
 from ...ir.kernel import Buffer, Read, Store
 from ...ir.loops import Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, conjuncts
 from ..evaluator import Evaluator
 from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
 from .tiles import CpuMachine
-from .vectorize import lanes_for, own_vector_axis
+from .vectorize import SHORT_STRIDES, lanes_for, own_vector_axis
 
 ZEROS = Value("@zeros", "ptr")  # Where a read goes when its guard is false.
 ZEROS_BYTES = 1 << 14
@@ -60,6 +60,21 @@ Exprs = tuple[Any, ...]
 Body = Callable[[Exprs, list[Value]], Sequence[Value]]
 
 
+class _Access(NamedTuple):
+    address: Value
+    # The condition that all lanes share, and the one for each.
+    shared: Value | None
+    mask: Value | None
+    # For a short stride, where each lane lies in the wider vector that is accessed.
+    places: list[int] | None
+
+
+def _spread(code: Function, value: Value, places: Sequence[int]) -> Value:
+    """The lanes of `value` at `places` in a wider vector, with zeros between."""
+    picks = [places.index(at) if at in places else len(places) for at in range(1 << max(places).bit_length())]
+    return code.shuffle(value, picks, Value("zeroinitializer", value.element, value.lanes))
+
+
 class Emitter(Evaluator[Value]):
     def __init__(self, code: Function, machine: CpuMachine) -> None:
         super().__init__()
@@ -88,7 +103,7 @@ class Emitter(Evaluator[Value]):
             case FromIndex(value) | Lookup(value):
                 return self(value)
             case NonNegative(index):
-                return self.code.binary("icmp sge", self(index), 0)
+                return self._is_nonnegative(index)
             case Read(buffer, offset, when):
                 return self._read(buffer, offset, when)
             case Reduce():
@@ -158,30 +173,49 @@ class Emitter(Evaluator[Value]):
             result = self.code.binary("and", result, condition) if result else condition
         return result
 
-    def _locate(
-        self, buffer: Buffer, offset: Size, when: Scalar, lanes: int
-    ) -> tuple[Value, Value | None, Value | None]:
-        """The address of an access, the condition that all its lanes share, and the mask of its lanes."""
+    def _along_lanes(self, index: Size) -> tuple[Size, int] | None:
+        """`index` in the first lane and its step from each lane to the next, if that is a constant."""
+        step = None if self._lane is None else slope(index, self._lane)
+        if self._lane is None or not isinstance(step, int) or self.is_vector(index - step * self._lane):
+            return None
+        return index - step * self._lane, step
+
+    def _is_nonnegative(self, index: Size) -> Value:
+        code, lanes = self.code, self.lanes(index)
+        if lanes == 1 or (line := self._along_lanes(index)) is None or abs(line[1]) > 1 << 20:
+            return code.binary("icmp sge", self(index), 0)
+        # One comparison of 32-bit lanes with a scalar.
+        start = code.convert("trunc", self(clamp(line[0], -1 << 30, 1 << 30)), "i32")
+        return code.binary("icmp sge", start, lane_numbers([-line[1] * lane for lane in range(lanes)], "i32"))
+
+    def _locate(self, buffer: Buffer, offset: Size, when: Scalar, lanes: int) -> _Access:
+        code, base, element = self.code, self.buffers[buffer], memory_type(buffer.dtype)
         shared = self._all([self(part) for part in conjuncts(when) if not self.is_vector(part)])
-        element, lane = memory_type(buffer.dtype), self._lane
         if lanes == 1:
-            return self.code.address(self.buffers[buffer], element, self(offset)), shared, None
+            return _Access(code.address(base, element, self(offset)), shared, None, None)
         mask = self._all([self._mask, *(self(part) for part in conjuncts(when) if self.is_vector(part))])
-        is_contiguous = lane is not None and slope(offset, lane) == 1 and not self.is_vector(offset - lane)
-        position = self(offset - lane) if lane is not None and is_contiguous else self.code.splat(self(offset), lanes)
-        return self.code.address(self.buffers[buffer], element, position), shared, mask
+        start, step = self._along_lanes(offset) or (offset, 0)
+        if step not in SHORT_STRIDES:
+            return _Access(code.address(base, element, code.splat(self(offset), lanes)), shared, mask, None)
+        if step == 1:
+            return _Access(code.address(base, element, self(start)), shared, mask, None)
+        lowest = min(step * (lanes - 1), 0)
+        places = [step * lane - lowest for lane in range(lanes)]
+        mask = _spread(code, code.splat(mask or literal(1, "i1"), lanes), places)
+        return _Access(code.address(base, element, self(start + lowest)), shared, mask, places)
 
     def lanes(self, *exprs: Any) -> int:
         return max((self.known[variable].lanes for variable in free(*exprs)), default=1)
 
     def _read(self, buffer: Buffer, offset: Size, when: Scalar) -> Value:
         lanes = self.lanes(offset, when)
-        address, shared, mask = self._locate(buffer, offset, when, lanes)
+        address, shared, mask, places = self._locate(buffer, offset, when, lanes)
         if address.lanes > 1:
             mask = self._all([mask, shared])
         elif shared:
             address = self.code.select(shared, address, ZEROS)
-        value = self.code.load(address, memory_type(buffer.dtype), lanes, mask)
+        value = self.code.load(address, memory_type(buffer.dtype), mask.lanes if mask and places else lanes, mask)
+        value = self.code.shuffle(value, places) if places else value
         return self.code.binary("icmp ne", value, 0) if buffer.dtype is DType.BOOL else value
 
     def store(self, store: Store, offset: Size, value: Scalar, when: Scalar) -> None:
@@ -190,11 +224,12 @@ class Emitter(Evaluator[Value]):
         with self.scope(old):
             lanes = self.lanes(offset, value, when)
             stored = self.code.convert("zext", self(value), memory_type(value.dtype))
-        address, shared, mask = self._locate(store.buffer, offset, when, lanes)
-        if shared is None:
-            return self.code.store(self.code.splat(stored, lanes), address, mask)
-        with self.code.when(shared):
-            self.code.store(self.code.splat(stored, lanes), address, mask)
+        address, shared, mask, places = self._locate(store.buffer, offset, when, lanes)
+        stored = (
+            _spread(self.code, self.code.splat(stored, lanes), places) if places else self.code.splat(stored, lanes)
+        )
+        with self.code.when(shared) if shared else nullcontext():
+            self.code.store(stored, address, mask)
 
     @contextmanager
     def when(self, condition: Scalar) -> Iterator[None]:

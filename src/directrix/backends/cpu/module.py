@@ -20,6 +20,7 @@ from .nests import NestKernel
 from .products import ProductKernel
 from .target import CpuTarget
 from .tiles import CpuMachine
+from .transposes import TransposingKernel, transposed_axes
 
 _TASK_INSTRUCTIONS = 6000  # Less work than this is not worth handing to another thread.
 _TASKS_PER_THREAD = 16
@@ -54,8 +55,9 @@ def _slot(code: Function, block: str, position: int, element: str = "i64") -> Va
     return code.load(code.address(Value(block, "ptr"), "i64", position), element)
 
 
-def _schedule(kernel: Kernel, machine: CpuMachine, threads: Size) -> NestKernel | ProductKernel:
-    return (ProductKernel if kernel.product else NestKernel)(kernel, machine, threads)
+def _schedule(kernel: Kernel, machine: CpuMachine, threads: Size) -> NestKernel | ProductKernel | TransposingKernel:
+    kind = ProductKernel if kernel.product else TransposingKernel if transposed_axes(kernel) else NestKernel
+    return kind(kernel, machine, threads)
 
 
 def _emit_kernel(module: _Module, name: str, kernel: Kernel) -> None:

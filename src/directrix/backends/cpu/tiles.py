@@ -17,6 +17,7 @@ _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 @dataclass(frozen=True)
 class CpuMachine:
     traits: InstructionSet
+    nests_products = False
 
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes

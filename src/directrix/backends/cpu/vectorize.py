@@ -12,6 +12,8 @@ from ...ir.loops import Reduce
 from ...ir.scalar import Apply, Const, Scalar
 from .tiles import CpuMachine
 
+# Strides that are accessed as whole vectors, and shuffled.
+SHORT_STRIDES = (1, 2, 3, 4, -1)
 # Costs, in units of one instruction on a scalar or a whole vector.
 _SCATTERED_ELEMENT, _ACROSS_LANES = 2.0, 12.0
 
@@ -56,11 +58,14 @@ def _cost(parts: Sequence[Any], vector_axis: Axis | None, lanes: int) -> float:
         )
         if axis is None:
             cost += times
-        elif isinstance(part, Read | Store) and slope(part.offset, axis) != 1:
+        elif isinstance(part, Read | Store) and slope(part.offset, axis) not in SHORT_STRIDES:
             cost += times * _SCATTERED_ELEMENT
         else:
             extent = max(typical(axis.extent), 1)
-            cost += times * -(-extent // lanes) / extent * (1 if isinstance(part, Read | Store | Apply) else 8)
+            each = 1 if isinstance(part, Apply) else 8
+            if isinstance(part, Read | Store):
+                each = 1 if (step := slope(part.offset, axis)) == 1 else 2 * abs(typical(step or 0))
+            cost += times * -(-extent // lanes) / extent * each
     return cost
 
 

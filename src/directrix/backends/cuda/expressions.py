@@ -16,8 +16,10 @@ from ...ir.errors import CompilerFault
 from ...ir.expr import free, substitute_all
 from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, nonnegative, typical
 from ...ir.kernel import Buffer, Read, Store
-from ...ir.loops import Combiner, Fold, Reduce
-from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar
+from ...ir.loops import Combiner, Contract, Fold, Reduce
+from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, const
+from ...passes.inline import contains
+from ...passes.legalize import legalized
 from ...passes.mathlib.floats import round_to_even
 from ...passes.nest import flatten_axes
 from ..evaluator import Evaluator
@@ -51,6 +53,9 @@ _FLOAT_TEMPLATES = {
     DType.FLOAT32: {"div": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})", "neg": "{} * -1.0"},
     DType.FLOAT64: {"div": "{} / {}", "sqrt": "tl.sqrt({})", "neg": "{} * -1.0"},
 }
+
+
+SMALLEST_DOT = 16
 
 
 def triton_type(dtype: DType) -> str:
@@ -95,6 +100,10 @@ class Emitter(Evaluator[str]):
 
     @contextmanager
     def loop(self, count: Size) -> Iterator[str]:
+        if count == 1:
+            with self.scope({}):
+                yield self.let(f"tl.full([], 0, {self.index_type})")
+            return
         index = f"v{next(self._numbers)}"
         self.do(f"for {index} in range({self(count)}):")
         self._depth += 1
@@ -163,6 +172,8 @@ class Emitter(Evaluator[str]):
                 return self._read(buffer, offset, when)
             case Reduce():
                 return self._reduce(expr)
+            case Contract():
+                return self._inner_product(expr)
             case Fold():
                 return self._fold(expr)
         raise CompilerFault(f"cannot emit {type(expr).__name__}")
@@ -222,6 +233,7 @@ class Emitter(Evaluator[str]):
         axis, positions = flatten_axes(loop.axes)
         values, (rows, outer_columns) = substitute_all(loop.values, positions), self.shape(loop)
         columns = min(power_of_two(axis.extent), self.widest) if outer_columns == 1 else 1
+        columns = max(columns, SMALLEST_DOT) if outer_columns == 1 and contains(values, Contract) else columns
         shape = (rows, outer_columns * columns)
         state = [self.filled(self(value), shape) for value in loop.combiner.identity]
         self.hoist(values)
@@ -233,9 +245,38 @@ class Emitter(Evaluator[str]):
             self.assign(state, following)
         if columns == 1:
             return state
-        operands = f"({', '.join(state)},)" if len(state) > 1 else state[0]
-        reduced = self.let(f"tl.reduce({operands}, 1, {self._helper(loop.combiner)})")
-        return [self.let(f"{reduced}{f'[{at}]' if len(state) > 1 else ''}[:, None]") for at in range(len(state))]
+        return [self.let(f"{value}[:, None]") for value in self.across_columns("reduce", loop.combiner, state)]
+
+    def across_columns(self, function: str, combiner: Combiner, blocks: Sequence[str]) -> list[str]:
+        """Triton's `reduce` or `associative_scan`."""
+        result = self.let(
+            f"tl.{function}({f'({listed},)' if ',' in (listed := ', '.join(blocks)) else listed}, 1, {self._helper(combiner)})"
+        )
+        return [f"{result}[{at}]" for at in range(len(blocks))] if len(blocks) > 1 else [result]
+
+    def dot(self, product: Contract, depth: Axis, piece: str, shape: tuple[int, int, int], sums: str) -> None:
+        """Adds to `sums` one piece of `product` along `depth`. `shape` is the tile's height, depth and width."""
+        operands = []
+        for value, side in ((product.left, "columns"), (product.right, "rows")):
+            with self.scope({}):
+                self.spread(depth, piece, **{side: shape[1]})
+                block = self(value)
+                # A read gives zeros past the end of the contraction by itself.
+                if not (isinstance(value, Read) and depth in value.free) and (mask := self.mask(depth)):
+                    block = self.let(f"tl.where({mask}, {block}, {self(const(0, value.dtype))})")
+                operands.append(self.filled(block, shape[:2] if side == "columns" else shape[1:]))
+        precision = ', input_precision="ieee"' if product.left.dtype is DType.FLOAT32 else ""
+        self.do(f"{sums} = tl.dot({', '.join(operands)}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
+
+    def _inner_product(self, product: Contract) -> list[str]:
+        """The scores of fused attention."""
+        (rows, left_columns), (right_rows, columns) = self.shape(product.left), self.shape(product.right)
+        is_matrix = left_columns == right_rows == 1 and min(rows, columns) >= SMALLEST_DOT and len(product.axes) == 1
+        if not is_matrix or product.left.dtype is not product.right.dtype or product.dtype is not DType.FLOAT32:
+            return self(legalized(product.as_reduce()))
+        (depth,), sums = product.axes, self.let(f"tl.zeros({[rows, columns]}, tl.float32)")
+        self.dot(product, depth, "0", (rows, max(power_of_two(depth.extent), SMALLEST_DOT), columns), sums)
+        return [sums]
 
     def _fold(self, fold: Fold) -> list[str]:
         shape, mask = self.shape(fold), self.mask(fold)

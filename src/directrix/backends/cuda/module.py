@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ir.dtypes import DType
-from ...ir.expr import walk
-from ...ir.index import Index, bounds, points
+from ...ir.guards import at_least, is_decidable
+from ...ir.index import Axis, Binary, Index, Remainder, Size, nonnegative, points, terms, total, volume
 from ...ir.kernel import Buffer, Choose, Kernel, Plan, Step
+from ...ir.loops import Reduce
 from ...ir.scalar import Lookup
 from ...passes.pipeline import trace
 from ..distinct import distinct_kernels
@@ -34,20 +35,41 @@ def _pointer_type(dtype: DType) -> str:
     return f"*{prefix}{dtype.bits}"
 
 
+def _magnitude(size: Size) -> Size:
+    """A bound on `size` and on each step in computing it. What is looked up in data is 64 bits wide regardless."""
+
+    def of_atom(atom: Any) -> Size:
+        if isinstance(atom, Binary):
+            return (
+                _magnitude(atom.right)
+                if isinstance(atom, Remainder)
+                else _magnitude(atom.left) + _magnitude(atom.right)
+            )
+        return _magnitude(atom.extent) if isinstance(atom, Axis) else 0 if isinstance(atom, Lookup) else atom
+
+    return total(abs(factor) * volume(map(of_atom, atoms)) for atoms, factor in terms(size).items())
+
+
 def _is_narrow(kernel: Kernel) -> bool:
-    """Whether 32 bits hold every index. Those looked up in data are 64 bits wide regardless."""
-    indices = [expr for expr in kernel.subexpressions if isinstance(expr, Index)]
-    sizes = [points(kernel.grid), points(kernel.inner), *(buffer.length for buffer in kernel.buffers)]
-    sizes += (index for index in indices if not any(isinstance(part, Lookup) for part in walk([index])))
-    return all(abs(edge) < _NARROW_LIMIT for size in sizes for edge in bounds(size))
+    """Whether 32 bits hold every index. For symbolic sizes that becomes a guard, which only huge tensors fail."""
+    sizes = [
+        points(kernel.grid),
+        points(kernel.inner),
+        *(expr for expr in kernel.subexpressions if isinstance(expr, Index)),
+    ]
+    sizes += (points(loop.axes) for loop in kernel.subexpressions if isinstance(loop, Reduce))
+    magnitudes = dict.fromkeys(map(_magnitude, sizes))
+    whole = total(size for size in magnitudes if isinstance(size, Index))
+    is_small = at_least(_NARROW_LIMIT, whole) if is_decidable(whole) else nonnegative(_NARROW_LIMIT - whole)
+    return is_small and all(size < _NARROW_LIMIT for size in magnitudes if isinstance(size, int))
 
 
 def _schedule(kernel: Kernel, capability: int) -> NestKernel | ProductKernel:
     return (ProductKernel if kernel.product else NestKernel)(kernel, capability)
 
 
-def _source(kernel: Kernel, capability: int) -> KernelSource:
-    schedule, emitter = _schedule(kernel, capability), Emitter(_is_narrow(kernel))
+def _source(kernel: Kernel, capability: int, is_narrow: bool) -> KernelSource:
+    schedule, emitter = _schedule(kernel, capability), Emitter(is_narrow)
     emitter.buffers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.buffers)}
     sizes = {size: f"n{at}" for at, size in enumerate(kernel.sizes)}
     emitter.bind({size: emitter.let(f"tl.cast({name}, {emitter.index_type})") for size, name in sizes.items()})
@@ -73,6 +95,8 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
     `launch(kernel, programs, *arguments)` starts a kernel, and `flag(address)` waits for a byte of device memory.
     """
     kernels, numbers = distinct_kernels(plan)
+    # Twins share their code, but each may have sizes of its own.
+    wide = {number for kernel, number in numbers.items() if not _is_narrow(kernel)}
 
     def address(buffer: Buffer) -> str:
         base, offset = plan.place(buffer)
@@ -98,4 +122,4 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
         for at, segment in enumerate(plan.segments)
         for line in (f"def segment{at}(f, launch, flag):", *body(segment.steps))
     )
-    return [_source(kernel, capability) for kernel in kernels], "\n".join(functions)
+    return [_source(kernel, capability, at not in wide) for at, kernel in enumerate(kernels)], "\n".join(functions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir.expr import substitute_all
 from ...ir.index import Size, ceil_div, points, slope, typical
 from ...ir.kernel import Kernel
-from ...ir.loops import Reduce
+from ...ir.loops import Reduce, Scan
 from ...passes.nest import flatten_axes
 from .expressions import Emitter, power_of_two
 
@@ -28,7 +28,7 @@ class NestKernel:
             (self.column,) = kernel.inner
 
         loops = [expr.axes for expr in kernel.subexpressions if isinstance(expr, Reduce)]
-        loops += [kernel.inner] if kernel.inner and not kernel.ordered else []
+        loops += [kernel.inner] if kernel.inner and (kernel.scans or not kernel.ordered) else []
         longest = max((power_of_two(points(axes)) for axes in loops), default=1)
         rows = power_of_two(self.row.extent)
         runs_along_memory = any(slope(read.offset, axes[-1]) == 1 for axes in loops for read in kernel.reads)
@@ -50,15 +50,29 @@ class NestKernel:
         states = [
             [emitter.filled(emitter(value), (self.rows, 1)) for value in scan.combiner.identity] for scan in scans
         ]
-        columns = 1 if kernel.ordered else min(self.columns, power_of_two(self.column.extent))
+        columns = 1 if kernel.ordered and not scans else min(self.columns, power_of_two(self.column.extent))
         with emitter.loop(ceil_div(self.column.extent, columns)) as index:
             emitter.spread(self.column, index, columns=columns) if columns > 1 else emitter.place(self.column, index)
             for scan, state in zip(scans, states, strict=True):
-                emitter.assign(state, emitter.combine(scan.combiner, state, [emitter(value) for value in scan.values]))
-                emitter.known[scan] = state
+                self._scan(emitter, scan, state, columns)
             self._store(emitter)
             if kernel.ordered and not scans:
                 emitter.do("tl.debug_barrier()")
+
+    def _scan(self, emitter: Emitter, scan: Scan, state: list[str], columns: int) -> None:
+        """Scans a block, continuing from `state`, which then moves past it."""
+        combiner, values = scan.combiner, [emitter(value) for value in scan.values]
+        if mask := emitter.mask(self.column):
+            values = [
+                f"tl.where({mask}, {value}, {emitter(rest)})"
+                for value, rest in zip(values, combiner.identity, strict=True)
+            ]
+        running = totals = [emitter.filled(value, (self.rows, columns)) for value in values]
+        if columns > 1:
+            running = emitter.across_columns("associative_scan", combiner, totals)
+            totals = [emitter.let(f"{total}[:, None]") for total in emitter.across_columns("reduce", combiner, totals)]
+        emitter.known[scan] = [emitter.let(value) for value in emitter.combine(combiner, state, running)]
+        emitter.assign(state, emitter.combine(combiner, state, totals))
 
     def _store(self, emitter: Emitter) -> None:
         for at, store in enumerate(self.kernel.stores):

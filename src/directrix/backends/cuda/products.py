@@ -6,9 +6,10 @@ import itertools
 
 from ...ir.dtypes import DType
 from ...ir.index import Axis, Size, ceil_div, typical, unflatten
-from ...ir.kernel import Kernel, Read
-from ...ir.scalar import Scalar, const
-from .expressions import Emitter, power_of_two, triton_type
+from ...ir.kernel import Kernel
+from ...ir.loops import Looping
+from ...passes.inline import contains
+from .expressions import SMALLEST_DOT, Emitter, power_of_two, triton_type
 
 _MULTIPROCESSORS = 128
 _SIDES = (16, 32, 64, 128)
@@ -38,21 +39,19 @@ class ProductKernel:
         self.depth = max(min(power_of_two(depth), row_bytes // operand.bytes), 32 // min(operand.bytes, 2))
         while isinstance(depth, int) and self.depth * operand.bytes > 64 and -depth % self.depth > depth // 4:
             self.depth //= 2
+        is_attention = contains([self.product.left], Looping)
+        if is_attention:
+            # One tile across, or the scores would be computed again for each.
+            self.width = max(power_of_two(columns), SMALLEST_DOT)
+            is_crowded = typical(batch) * typical(rows) >= 64 * _MULTIPROCESSORS and operand.is_half
+            self.height = 64 if is_crowded else SMALLEST_DOT
+            self.depth = max(min(power_of_two(depth), 256 // operand.bytes), SMALLEST_DOT)
         self.warps = 8 if self.height * self.width > 64 * 128 else 4
         shared = 192 << 10 if capability in (90, 100) else 96 << 10
         self.stages = min(4, shared // 2 // ((self.height + self.width) * self.depth * operand.bytes) + 1)
+        self.stages = 2 if is_attention else self.stages
         self.grid = (batch, ceil_div(rows, self.height), ceil_div(columns, self.width))
         self.programs: Size = self.grid[0] * self.grid[1] * self.grid[2]
-
-    def _operand(self, emitter: Emitter, value: Scalar, piece: str, shape: tuple[int, int], is_left: bool) -> str:
-        depth = self.product.axes[1]
-        with emitter.scope({}):
-            emitter.spread(depth, piece, **{"columns" if is_left else "rows": self.depth})
-            block = emitter(value)
-            # A read gives zeros past the end of the contraction by itself.
-            if not (isinstance(value, Read) and depth in value.free) and (mask := emitter.mask(depth)):
-                block = emitter.let(f"tl.where({mask}, {block}, {emitter(const(0, value.dtype))})")
-            return emitter.filled(block, shape)
 
     def emit(self, emitter: Emitter, program: str) -> None:
         product, (batch, row, column) = self.product, self.kernel.grid
@@ -65,6 +64,7 @@ class ProductKernel:
         emitter.spread(column, positions[2], columns=self.width)
 
         sums = emitter.let(f"tl.zeros({[self.height, self.width]}, {triton_type(product.dtype)})")
+        emitter.widest = self.depth
         emitter.hoist((product.left, product.right))
         # One loop over taps and pieces together, so that Triton pipelines its loads throughout.
         pieces = ceil_div(depth.extent, self.depth)
@@ -72,11 +72,7 @@ class ProductKernel:
         with emitter.loop(step.extent) as index:
             emitter.place(step, index)
             emitter.place(tap, emitter.let(f"tl.cast({emitter(step // pieces)}, {emitter.index_type})"))
-            piece = emitter(step % pieces)
-            left = self._operand(emitter, product.left, piece, (self.height, self.depth), True)
-            right = self._operand(emitter, product.right, piece, (self.depth, self.width), False)
-            precision = ', input_precision="ieee"' if product.left.dtype is DType.FLOAT32 else ""
-            emitter.do(f"{sums} = tl.dot({left}, {right}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
+            emitter.dot(product, depth, emitter(step % pieces), (self.height, self.depth, self.width), sums)
         emitter.known[product] = [sums]
         for store in self.kernel.stores:
             emitter.store(store, store.offset, store.value, store.when, over=(row, column))

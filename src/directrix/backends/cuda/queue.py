@@ -14,6 +14,7 @@ from .driver import DeviceMemory, PinnedMemory, checked, cuda, release_with
 from .launcher import Launcher, LoadedCode
 
 _ALIGNMENT = 16  # What kernels assume of every pointer.
+_CHEAP_TO_COPY = 1 << 24
 
 
 class CudaQueue:
@@ -25,6 +26,7 @@ class CudaQueue:
         self.status, self.status_address = self._status.bytes.view(np.int64), self._status.address
         self.status[:] = 0
         self._scratch: dict[Hashable, Any] = {}
+        self._first_addresses: dict[Hashable, int] = {}
         self._arrivals: list[tuple[np.ndarray, np.ndarray]] = []
 
     @property
@@ -48,14 +50,24 @@ class CudaQueue:
         checked(cuda.cuCtxSetCurrent(self._context))
         checked(cuda.cuMemcpyAsync(target, source, nbytes, self._stream))
 
-    def _after_producer(self, array: Array) -> list[Action]:
+    def _follow_producer(self, array: Array, actions: list[Action]) -> None:
         """Asking a library for its tensor again makes our stream wait for the work that it has queued since."""
-        source = getattr(array, "source", None)
-        return [] if source is None else [partial(source.__dlpack__, stream=int(self._stream))]
+        if (source := getattr(array, "source", None)) is None:
+            return
+        # These wait for their whole current stream, so asking for one of their tensors covers the rest.
+        is_stream_wide = type(source).__module__.partition(".")[0] in ("torch", "cupy")
+        asked = (getattr(getattr(action, "func", None), "__self__", None) for action in actions)
+        if not (is_stream_wide and type(source) in map(type, asked)):
+            actions.append(partial(source.__dlpack__, stream=int(self._stream)))
+
+    def _is_usable_in_place(self, key: Hashable, array: DeviceArray) -> bool:
+        """A graph freezes addresses, so a small array that keeps moving is better copied to one that stays."""
+        has_moved = self._first_addresses.setdefault(key, array.address) != array.address
+        return array.address % _ALIGNMENT == 0 and not (has_moved and array.nbytes <= _CHEAP_TO_COPY)
 
     def _route(self, key: Hashable, array: Array) -> tuple[int, int, np.ndarray | None]:
         """The address that kernels use, the one to copy it from or to, and for a host array its pinned twin."""
-        if isinstance(array, DeviceArray) and array.address % _ALIGNMENT == 0:
+        if isinstance(array, DeviceArray) and self._is_usable_in_place(key, array):
             return array.address, array.address, None
         inner = self._memory(DeviceMemory, key, array.nbytes).address
         if isinstance(array, DeviceArray):
@@ -65,7 +77,7 @@ class CudaQueue:
 
     def send(self, key: Hashable, array: Array, before: list[Action]) -> int:
         inner, outer, staged = self._route(key, array)
-        before += self._after_producer(array)
+        self._follow_producer(array, before)
         if staged is not None:
             before.append(partial(staged.__setitem__, ..., array))
         if inner != outer:
@@ -74,7 +86,7 @@ class CudaQueue:
 
     def receive(self, key: Hashable, array: Any, before: list[Action], after: list[Action]) -> int:
         inner, outer, staged = self._route(key, array)
-        before += self._after_producer(array)
+        self._follow_producer(array, before)
         if inner != outer:
             after.append(partial(self._transfer, outer, inner, array.nbytes))
         if staged is not None:
@@ -82,7 +94,9 @@ class CudaQueue:
         return inner
 
     def copy(self, target: DeviceArray, source: DeviceArray) -> None:
-        for action in self._after_producer(source):
+        actions: list[Action] = []
+        self._follow_producer(source, actions)
+        for action in actions:
             action()
         self._transfer(target.address, source.address, source.nbytes)
 

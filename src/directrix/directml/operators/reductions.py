@@ -9,9 +9,9 @@ from ...ir.build import tabulate
 from ...ir.dtypes import DType
 from ...ir.graph import Tensor
 from ...ir.index import Size
-from ...ir.scalar import Scalar
+from ...ir.scalar import Scalar, pick
 from ...ops import reductions, selection
-from ...ops.elementwise import cast, pick
+from ...ops.elementwise import cast
 from .. import enums
 from ..descs import OperatorDesc
 from ..enums import ReduceFunction, TensorDataType

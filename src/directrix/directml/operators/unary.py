@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar
 from ...ir.build import tabulate
 from ...ir.dtypes import DType
 from ...ir.graph import Tensor
-from ...ir.scalar import Scalar, apply, const, is_nan, maximum, select
+from ...ir.scalar import Scalar, apply, const, is_nan, maximum, pick, select
 from ...ops import functions
 from ...ops.activations import clip
-from ...ops.elementwise import arithmetic, cast, pick
+from ...ops.elementwise import arithmetic, cast
 from .. import enums
 from ..descs import as_float_attribute
 from ..enums import IsInfinityMode, TensorDataType

@@ -9,7 +9,7 @@ from functools import cache
 from ...ir.dtypes import DType
 from ...ir.index import Size
 from ...ir.loops import fold
-from ...ir.scalar import Scalar, apply, const, reaches, select
+from ...ir.scalar import Scalar, apply, const, pick, select
 from .floats import fma, in_parts, polynomial, with_sign_of
 
 _BITS = 1300
@@ -34,9 +34,7 @@ def _reduced_large(x: Scalar, count: int) -> Scalar:
     pieces, lowered = in_parts(2**_LIFT / _half_pi(), x.dtype, count), x * 2.0**-_LIFT
 
     def add_piece(turn: Size, total: Scalar) -> list[Scalar]:
-        piece: Scalar = const(pieces[0], x.dtype)
-        for position, other in enumerate(pieces[1:], 1):
-            piece = select(reaches(turn, position), other, piece)
+        piece = pick([const(value, x.dtype) for value in pieces], turn)
         high = lowered * piece
         return [_modulo_four(total + _modulo_four(high) + _modulo_four(fma(lowered, piece, -high)))]
 
