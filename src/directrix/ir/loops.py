@@ -15,7 +15,7 @@ from typing import Any
 from .dtypes import DType
 from .expr import Expr, Identified, Replace, substitute_all
 from .index import Axis, Size, points
-from .scalar import TRUE, Operand, Scalar, Variable, apply, as_scalar, const
+from .scalar import TRUE, Apply, Operand, Scalar, Variable, apply, as_scalar, const
 
 Scalars = tuple[Scalar, ...]
 
@@ -33,6 +33,13 @@ class Combiner(Identified):
     def of(identity: Sequence[Scalar], function: Callable[[Scalars, Scalars], Sequence[Scalar]]) -> Combiner:
         left, right = (tuple(Variable(value.dtype) for value in identity) for _ in range(2))
         return Combiner(tuple(identity), left, right, tuple(function(left, right)))
+
+    @property
+    def is_float_sum(self) -> bool:
+        """Whether it only adds floats, so that a long chain of it loses accuracy."""
+        return all(
+            isinstance(value, Apply) and value.operation == "add" and value.dtype.is_float for value in self.results
+        )
 
     def __call__(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalars:
         return substitute_all(self.results, dict(zip(self.left + self.right, (*left, *right), strict=True)))
@@ -220,4 +227,4 @@ def fold(
     """Runs `state = step(round, *state)` while `proceed(*state)`, for at most `limit` rounds."""
     axis, state = Axis(limit), tuple(Variable(value.dtype) for value in initial)
     following = tuple(as_scalar(value, old.dtype) for value, old in zip(step(axis, *state), state, strict=True))
-    return Fold(axis, state, tuple(initial), following, proceed(*state)).results()
+    return tuple(initial) if limit == 0 else Fold(axis, state, tuple(initial), following, proceed(*state)).results()

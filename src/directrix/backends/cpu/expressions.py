@@ -295,7 +295,6 @@ class Emitter(Evaluator[Value]):
         own_lanes = 1 if own_axis is None else lanes_for(own_axis, loop.values, self.machine)
         identity = [self.code.splat(self(value), outer_lanes * own_lanes) for value in combiner.identity]
         order = sorted(loop.axes, key=lambda axis: axis is own_axis)
-        is_rounded = any(isinstance(r, Apply) and r.operation == "add" and r.dtype.is_float for r in combiner.results)
 
         def accumulate(depth: int, exprs: Exprs) -> list[Value]:
             """Each loop sums from zero, so that rounding errors do not pile up in one accumulator."""
@@ -308,7 +307,7 @@ class Emitter(Evaluator[Value]):
                 return self.combine(combiner, state, accumulate(depth + 1, exprs))
 
             count = ceil_div(axis.extent, lanes)
-            if not is_rounded or nonnegative(2 * _RUN - count):
+            if not combiner.is_float_sum or nonnegative(2 * _RUN - count):
                 return self.vector_loop(axis, lanes, exprs, step, identity)
             run = Axis(ceil_div(count, _RUN))
             span = (run * _RUN, Least(run * _RUN + _RUN, count))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...ir.dtypes import DType
 from ...ir.errors import CompilerFault
 from ...ir.expr import free, substitute_all
-from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, nonnegative, typical
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, least, nonnegative, typical
 from ...ir.kernel import Buffer, Read, Store
 from ...ir.loops import Combiner, Contract, Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, const
@@ -56,6 +56,7 @@ _FLOAT_TEMPLATES = {
 
 
 SMALLEST_DOT = 16
+_RUN = 256
 
 
 def triton_type(dtype: DType) -> str:
@@ -83,7 +84,6 @@ class Emitter(Evaluator[str]):
         self.lines: list[str] = []
         self.helpers: dict[Combiner, list[str]] = {}
         self.buffers: dict[Buffer, str] = {}
-        self._spreads: dict[Any, Spread] = {}
         self._numbers, self._depth = itertools.count(), 1
 
     def do(self, statement: str) -> None:
@@ -111,6 +111,23 @@ class Emitter(Evaluator[str]):
             yield self.let(f"tl.cast({index}, {self.index_type})")
         self._depth -= 1
 
+    @contextmanager
+    def accumulating(
+        self, count: Size, state: list[str], combiner: Combiner, run: int | None
+    ) -> Iterator[tuple[str, list[str]]]:
+        """A loop, and what its body adds to. Every `run` rounds that is emptied into `state`, so errors stay small."""
+        if run is None or nonnegative(2 * run - count):
+            with self.loop(count) as index:
+                yield index, state
+            return
+        outer = Axis(ceil_div(count, run))
+        with self.loop(outer.extent) as number:
+            self.place(outer, number)
+            partial = [self.let(f"tl.zeros_like({value})") for value in state]
+            with self.loop(least(count - outer * run, run)) as index:
+                yield self.let(f"{number} * {run} + {index}"), partial
+            self.assign(state, self.combine(combiner, state, partial))
+
     def spread(self, axis: Axis, block: str, rows: int = 1, columns: int = 1) -> None:
         """Binds `axis` to its positions in the block with that number."""
         length = rows * columns
@@ -118,16 +135,15 @@ class Emitter(Evaluator[str]):
         positions = self.let(f"{block} * {length} + tl.arange(0, {length}){shape}.to({self.index_type})")
         mask = None if axis.extent % length == 0 else self.let(f"{positions} < {self(axis.extent)}")
         self.bind({axis: positions})
-        self._spreads[axis] = Spread(rows, columns, mask)
+        self.known[Spread, axis] = Spread(rows, columns, mask)
 
     def place(self, axis: Axis, position: str) -> None:
         """Binds `axis` to one position."""
         self.bind({axis: position})
-        self._spreads.pop(axis, None)
 
     def _spreads_of(self, *exprs: Any) -> list[Spread]:
         variables = sorted(free(*exprs), key=lambda variable: variable.serial)
-        return [self._spreads[variable] for variable in variables if variable in self._spreads]
+        return [self.known[Spread, variable] for variable in variables if (Spread, variable) in self.known]
 
     def shape(self, *exprs: Any) -> tuple[int, int]:
         spreads = [Spread(), *self._spreads_of(*exprs)]
@@ -237,12 +253,13 @@ class Emitter(Evaluator[str]):
         shape = (rows, outer_columns * columns)
         state = [self.filled(self(value), shape) for value in loop.combiner.identity]
         self.hoist(values)
-        with self.loop((axis.extent + columns - 1) // columns) as index:
+        run = _RUN if loop.combiner.is_float_sum else None
+        with self.accumulating(ceil_div(axis.extent, columns), state, loop.combiner, run) as (index, partial):
             self.spread(axis, index, columns=columns) if columns > 1 else self.place(axis, index)
-            following = self.combine(loop.combiner, state, [self(value) for value in values])
+            following = self.combine(loop.combiner, partial, [self(value) for value in values])
             if mask := self.mask(axis):
-                following = [f"tl.where({mask}, {new}, {old})" for new, old in zip(following, state, strict=True)]
-            self.assign(state, following)
+                following = [f"tl.where({mask}, {new}, {old})" for new, old in zip(following, partial, strict=True)]
+            self.assign(partial, following)
         if columns == 1:
             return state
         return [self.let(f"{value}[:, None]") for value in self.across_columns("reduce", loop.combiner, state)]
@@ -265,7 +282,8 @@ class Emitter(Evaluator[str]):
                 if not (isinstance(value, Read) and depth in value.free) and (mask := self.mask(depth)):
                     block = self.let(f"tl.where({mask}, {block}, {self(const(0, value.dtype))})")
                 operands.append(self.filled(block, shape[:2] if side == "columns" else shape[1:]))
-        precision = ', input_precision="ieee"' if product.left.dtype is DType.FLOAT32 else ""
+        # Three TF32 products of split operands have the accuracy of float32.
+        precision = ', input_precision="tf32x3"' if product.left.dtype is DType.FLOAT32 else ""
         self.do(f"{sums} = tl.dot({', '.join(operands)}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
 
     def _inner_product(self, product: Contract) -> list[str]:
@@ -287,7 +305,7 @@ class Emitter(Evaluator[str]):
         self._depth += 1
         with self.scope(dict(zip(fold.state, state, strict=True))):
             self.place(fold.axis, turn)
-            self._spreads.update(dict.fromkeys(fold.state, Spread(*shape, mask)))
+            self.known.update({(Spread, variable): Spread(*shape, mask) for variable in fold.state})
             active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
             following = [
                 f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)

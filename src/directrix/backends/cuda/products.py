@@ -7,11 +7,12 @@ import itertools
 from ...ir.dtypes import DType
 from ...ir.index import Axis, Size, ceil_div, typical, unflatten
 from ...ir.kernel import Kernel
-from ...ir.loops import Looping
+from ...ir.loops import Looping, monoid
 from ...passes.inline import contains
 from .expressions import SMALLEST_DOT, Emitter, power_of_two, triton_type
 
 _MULTIPROCESSORS = 128
+_RUN_DEPTH = 4096
 _SIDES = (16, 32, 64, 128)
 
 
@@ -39,13 +40,15 @@ class ProductKernel:
         self.depth = max(min(power_of_two(depth), row_bytes // operand.bytes), 32 // min(operand.bytes, 2))
         while isinstance(depth, int) and self.depth * operand.bytes > 64 and -depth % self.depth > depth // 4:
             self.depth //= 2
-        is_attention = contains([self.product.left], Looping)
+        self.is_attention = is_attention = contains([self.product.left], Looping)
         if is_attention:
             # One tile across, or the scores would be computed again for each.
             self.width = max(power_of_two(columns), SMALLEST_DOT)
             is_crowded = typical(batch) * typical(rows) >= 64 * _MULTIPROCESSORS and operand.is_half
             self.height = 64 if is_crowded else SMALLEST_DOT
-            self.depth = max(min(power_of_two(depth), 256 // operand.bytes), SMALLEST_DOT)
+            # A row that fits in one block needs its scores only once.
+            row_bytes = 512 if not is_crowded and self.width <= 64 and operand.is_half else 256
+            self.depth = max(min(power_of_two(depth), row_bytes // operand.bytes), SMALLEST_DOT)
         self.warps = 8 if self.height * self.width > 64 * 128 else 4
         shared = 192 << 10 if capability in (90, 100) else 96 << 10
         self.stages = min(4, shared // 2 // ((self.height + self.width) * self.depth * operand.bytes) + 1)
@@ -69,10 +72,12 @@ class ProductKernel:
         # One loop over taps and pieces together, so that Triton pipelines its loads throughout.
         pieces = ceil_div(depth.extent, self.depth)
         step = Axis(tap.extent * pieces)
-        with emitter.loop(step.extent) as index:
+        is_plain_sum = product.dtype.is_float and not self.is_attention
+        run = _RUN_DEPTH // self.depth if is_plain_sum else None
+        with emitter.accumulating(step.extent, [sums], monoid("add", product.dtype), run) as (index, (partial,)):
             emitter.place(step, index)
             emitter.place(tap, emitter.let(f"tl.cast({emitter(step // pieces)}, {emitter.index_type})"))
-            emitter.dot(product, depth, emitter(step % pieces), (self.height, self.depth, self.width), sums)
+            emitter.dot(product, depth, emitter(step % pieces), (self.height, self.depth, self.width), partial)
         emitter.known[product] = [sums]
         for store in self.kernel.stores:
             emitter.store(store, store.offset, store.value, store.when, over=(row, column))
