@@ -194,3 +194,24 @@ def test_cancelling_ends_an_endless_loop(device):
             threading.Event().wait(0.01)
     with pytest.raises(directrix.Error, match="cancelled"):
         evaluation.result()
+
+
+def test_bounds_computed_from_the_data_may_be_negative(device_name):
+    text = """(float[9] x, float[4] bounds) => (float[?] y, int64[?] counted) <int64 one = {1}> {
+        peaks = CumSum(bounds, zero) whole = Cast<to = 7>(peaks) a, b, c, d = Split<num_outputs = 4>(whole)
+        y = Slice(x, a, b) first = Squeeze(c) last = Squeeze(d) counted = Range(first, last, one) }"""
+    model, x = directrix.load(from_text(text, zero=np.int64(0)), device_name), normal(0, 9)
+    for a, b, c, d in [(2, 5, 1, 4), (-4, -1, -3, 2), (-99, 3, -5, -2), (7, -7, 3, 0)]:
+        results = model.run({"x": x, "bounds": np.diff([0, a, b, c, d]).tolist()})
+        np.testing.assert_array_equal(results["y"], x[a:b])
+        np.testing.assert_array_equal(results["counted"], np.arange(c, d))
+    assert model.compilations == 1
+
+
+def test_a_negative_size_from_the_data_is_an_error(device_name):
+    text = """(float[1] n) => (float[?] y) {
+        summed = CumSum(n, zero) size = Cast<to = 7>(summed) y = ConstantOfShape(size) }"""
+    model = directrix.load(from_text(text, zero=np.int64(0)), device_name)
+    assert model.run({"n": [3]})["y"].tolist() == [0, 0, 0]
+    with pytest.raises(directrix.Error, match="negative"):
+        model.run({"n": [-3]})

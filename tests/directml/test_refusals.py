@@ -140,7 +140,7 @@ def test_any_damaged_field_is_accepted_or_named(kind, make, dtype):
     draw = Draw(dtype, 0)
     with np.errstate(all="ignore"):
         desc = describe(kind, *make(kind, draw), draw)
-    names, refusals = "|".join(field.name for field in fields_of(kind)), 0
+    names, refusals = "|".join(["one output", "number of tensors", *(field.name for field in fields_of(kind))]), 0
     for field in fields_of(kind):
         for value in damaged(field, getattr(desc, field.name)) if getattr(desc, field.name) is not None else ():
             try:
@@ -148,7 +148,7 @@ def test_any_damaged_field_is_accepted_or_named(kind, make, dtype):
             except directrix.Error as error:
                 refusals += 1
                 assert re.match(
-                    rf"DML_OPERATOR_{kind.name}: .*({names}|one output|number of tensors).* (must|is required).*, but is ",
+                    rf"DML_OPERATOR_{kind.name}: .*({names}).* (must|is required).*, but is ",
                     str(error),
                 )
     assert refusals

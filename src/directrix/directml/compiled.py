@@ -43,7 +43,7 @@ class BindingTable:
 def _in_order(bindings: Bindings, terminals: Sequence[Terminal], kind: str) -> Sequence[Any]:
     names = [terminal.name for terminal in terminals]
     if isinstance(bindings, Mapping):
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in bindings.items():
             flat |= (
                 {f"{name}[{at}]": item for at, item in enumerate(value)}
@@ -79,10 +79,9 @@ class CompiledOperator:
                     raise Error(f"{terminal.name} must be bound, but is missing")
                 regions[at] = Region(binding, terminal, self._device)
             elif binding is not None and terminal.descs:
-                raise Error(
-                    f"{terminal.name} is {'not ' * wants_owned}OWNED_BY_DML, so it must be bound only at {'dispatch' if wants_owned else 'initialization'}"
-                )
-            elif binding is not None and self.graph.title.startswith("DML_"):
+                owned, moment = ("not OWNED_BY_DML", "dispatch") if wants_owned else ("OWNED_BY_DML", "initialization")
+                raise Error(f"{terminal.name} is {owned}, so it must be bound only at {moment}")
+            elif binding is not None and not self.graph.may_leave_inputs_unused:
                 raise Error(f"{terminal.name} is left out of the desc, so it must not be bound")
         return regions
 
@@ -118,9 +117,8 @@ class CompiledOperator:
                             else "must not overlap, as this cannot run in place"
                         )
                         shared = min(source.stop, target.stop) - max(source.start, target.start)
-                        raise Error(
-                            f"{graph.outputs[output].name} and {graph.inputs[number].name} {rule}, but share {shared} bytes"
-                        )
+                        names = f"{graph.outputs[output].name} and {graph.inputs[number].name}"
+                        raise Error(f"{names} {rule}, but share {shared} bytes")
                     pairs.append((output, number))
         return pairs
 

@@ -48,6 +48,7 @@ class BindPoints(NamedTuple):
 class OperatorDesc:
     """The base of all descs. A subclass that gives a `number` is an operator."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     number: ClassVar[int]
     name: ClassVar[str]
     # Whether an output may be bound to exactly the bytes of an input.
@@ -70,8 +71,8 @@ class OperatorDesc:
     def __post_init__(self) -> None:
         values = vars(self)
         with self.explaining():
-            values.update({field.name: normalized(field, values[field.name]) for field in fields_of(type(self))})
-            for field in fields_of(type(self)):
+            values.update({field.name: normalized(field, values[field.name]) for field in fields_of(self)})
+            for field in fields_of(self):
                 entries = values[field.name]
                 if field.count and entries is not None and (entries or field.name not in self.fillers):
                     count = values[field.count] = len(entries) if values[field.count] is None else values[field.count]
@@ -81,7 +82,7 @@ class OperatorDesc:
         """An array that must have `count` entries."""
         values = getattr(self, field) or ([self.fillers[field]] * count if field in self.fillers else ())
         self.require(field, len(values) == count, f"must have {count} entries for a tensor of this rank")
-        counter: Any = next(other.count for other in fields_of(type(self)) if other.name == field)
+        counter: Any = next(other.count for other in fields_of(self) if other.name == field)
         self.require(counter, getattr(self, counter) in (None, count), f"must be {count} for a tensor of this rank")
         return values
 
@@ -91,8 +92,8 @@ class OperatorDesc:
 
     def slots(self, kind: str) -> list[Slot]:
         """The inputs or outputs in binding order, absent ones included."""
-        slots = []
-        for field in fields_of(type(self)):
+        slots: list[Slot] = []
+        for field in fields_of(self):
             if field.kind == kind and field.is_array:
                 slots += (
                     Slot(f"{field.name}[{at}]", field, desc) for at, desc in enumerate(getattr(self, field.name) or ())
@@ -152,7 +153,7 @@ class OperatorDesc:
 
     def union(self, field: str, dtype: DType) -> Scalar:
         """A DML_SCALAR_UNION that goes with tensors of `dtype`."""
-        type_field: Any = next(other.data_type_field for other in fields_of(type(self)) if other.name == field)
+        type_field: Any = next(other.data_type_field for other in fields_of(self) if other.name == field)
         self.require(type_field, getattr(self, type_field).name == dtype.name, f"must be the tensors' {dtype.name}")
         value = getattr(self, field)
         fits = dtype.is_float or (dtype.lowest <= value <= dtype.highest and value == int(value))
@@ -160,7 +161,7 @@ class OperatorDesc:
         return const(value, dtype)
 
     def require_complete(self, kinds: Sequence[str] = ("input", "attribute")) -> None:
-        for field in fields_of(type(self)):
+        for field in fields_of(self):
             if field.kind in kinds and not field.optional and not field.is_count:
                 self.require(field.name, getattr(self, field.name) is not None, "is required", "missing")
 
@@ -259,7 +260,7 @@ def bind_points(desc: OperatorDesc) -> BindPoints:
     """The desc's tensor fields in binding order. An absent optional tensor keeps its place."""
 
     def points(kind: str) -> list[BindPoint]:
-        fields = (field for field in fields_of(type(desc)) if field.kind == kind)
+        fields = (field for field in fields_of(desc) if field.kind == kind)
         return [
             BindPoint(f.name, len(getattr(desc, f.name) or ()) if f.is_array else 1, not f.optional) for f in fields
         ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from enum import IntEnum, IntFlag
+from typing import Any
 
 
 def upper_snake(name: str) -> str:
@@ -142,23 +143,6 @@ class TensorType(IntEnum):
     BUFFER = 1
 
 
-ENUMERATIONS = (
-    AxisDirection,
-    ConvolutionDirection,
-    ConvolutionMode,
-    DepthSpaceOrder,
-    ExecutionFlags,
-    InterpolationMode,
-    IsInfinityMode,
-    MatrixTransform,
-    MultiheadAttentionMaskType,
-    PaddingMode,
-    QuantizationType,
-    RandomGeneratorType,
-    RecurrentNetworkDirection,
-    ReduceFunction,
-    RoundingMode,
-    TensorDataType,
-    TensorFlags,
-    TensorType,
-)
+ENUMERATIONS: list[Any] = [
+    kind for kind in list(globals().values()) if getattr(kind, "__base__", 0) in (IntEnum, IntFlag)
+]

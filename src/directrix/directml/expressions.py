@@ -128,13 +128,13 @@ class GraphBuilder:
             InputCount=self._input_count,
             OutputCount=len(outputs),
             Nodes=[self._nodes[old][0] for old in numbers],
-            InputEdges=[InputGraphEdgeDesc(source.position, *end) for source, *end in links if source.node is None],
+            InputEdges=[InputGraphEdgeDesc(source.position, to, at) for source, to, at in links if source.node is None],
             OutputEdges=[
                 OutputGraphEdgeDesc(numbers[node], position, at) for at, (node, position) in enumerate(sources)
             ],
             IntermediateEdges=[
-                IntermediateGraphEdgeDesc(numbers[source.node], source.position, *end)
-                for source, *end in links
+                IntermediateGraphEdgeDesc(numbers[source.node], source.position, to, at)
+                for source, to, at in links
                 if source.node is not None
             ],
         )

@@ -86,8 +86,7 @@ class Field:
 
 
 @cache
-def fields_of(desc: type) -> tuple[Field, ...]:
-    """In the order of the C struct."""
+def _fields_of(desc: Any) -> tuple[Field, ...]:
     hints, found = typing.get_type_hints(desc, include_extras=True), []
     count = data_type = None
     for name in (declared.name for declared in dataclasses.fields(desc)):
@@ -112,6 +111,11 @@ def fields_of(desc: type) -> tuple[Field, ...]:
             )
         )
     return tuple(found)
+
+
+def fields_of(desc: Any) -> tuple[Field, ...]:
+    """Of a desc or its class, in the order of the C struct."""
+    return _fields_of(desc if isinstance(desc, type) else type(desc))
 
 
 def _real(name: str, value: Any) -> Any:

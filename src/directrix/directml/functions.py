@@ -42,7 +42,7 @@ def _builder_of(values: Any) -> Any:
 def function_for(kind: type[OperatorDesc]) -> Callable[..., Any]:
     fields = fields_of(kind)
     inputs, outputs = ([field for field in fields if field.kind == role] for role in ("input", "output"))
-    type_fields = {field.data_type_field for field in fields} - {None}
+    type_fields = {field.data_type_field for field in fields if field.data_type_field}
     attributes = [
         field for field in fields if field.kind == "attribute" and not field.is_count and field.name not in type_fields
     ]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.build import constant, labelled
-from ..ir.errors import Error
+from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..runtime.files import digest_of
 from . import memory
@@ -99,16 +99,32 @@ def as_constant(data: np.ndarray, *descs: TensorDesc) -> Tensor:
     return constant(data[: math.prod(shape) * dtype.bytes].view(dtype.numpy).reshape(shape))
 
 
+def _node_name(number: int, node: Any) -> str:
+    return f"node {number} ({node.Name!r})" if getattr(node, "Name", "") else f"node {number}"
+
+
+def _checked_node(name: str, node: Any) -> Any:
+    """An operator's desc, or a constant's bytes."""
+    if isinstance(node, ConstantGraphNodeDesc):
+        return np.frombuffer(
+            (node.Data if isinstance(node.Data, np.ndarray) else memoryview(node.Data)).tobytes(), np.uint8
+        )
+    operator = getattr(node, "Operator", node)
+    if not isinstance(operator, OperatorDesc):
+        raise refusal(name, "must be an operator or a constant", type(operator).__name__)
+    with explaining(name):
+        operator.translate()
+    return operator
+
+
 class Graph:
     """A validated graph."""
 
     def __init__(self, desc: GraphDesc) -> None:
         self.title, self.in_place = "the graph", False
-        self._nodes = [self._node(number, node) for number, node in enumerate(desc.Nodes)]
-        self._names = [
-            f"node {number}" + (f" ({node.Name!r})" if getattr(node, "Name", "") else "")
-            for number, node in enumerate(desc.Nodes)
-        ]
+        self.may_leave_inputs_unused = True
+        self._names = [_node_name(number, node) for number, node in enumerate(desc.Nodes)]
+        self._nodes = [_checked_node(name, node) for name, node in zip(self._names, desc.Nodes, strict=True)]
         counts = (
             whole_number(name, getattr(desc, name), low, _MOST_TERMINALS)
             for name, low in (("InputCount", 0), ("OutputCount", 1))
@@ -134,6 +150,7 @@ class Graph:
             desc.in_place,
             digest_of(repr(desc).encode()),
         )
+        graph.may_leave_inputs_unused = False
         graph._nodes, graph._names, graph._order = [desc], [graph.title], [0]
         graph.inputs = [Terminal(slot.name, [slot.desc] if slot.desc else []) for slot in inputs]
         graph.outputs = [
@@ -143,21 +160,6 @@ class Graph:
         graph._feeds = {(0, at): Source(None, at) for at, slot in enumerate(inputs) if slot.desc}
         graph._results = {at: Source(0, at) for at, slot in enumerate(outputs) if slot.desc}
         return graph
-
-    @staticmethod
-    def _node(number: int, node: Any) -> Any:
-        if isinstance(node, ConstantGraphNodeDesc):
-            return np.frombuffer(
-                node.Data.tobytes() if isinstance(node.Data, np.ndarray) else bytes(memoryview(node.Data)), np.uint8
-            )
-        operator = getattr(node, "Operator", node)
-        if not isinstance(operator, OperatorDesc):
-            raise refusal(f"Nodes[{number}]", "must be an operator or a constant", type(operator).__name__)
-        try:
-            operator.translate()
-        except Error as error:
-            raise Error(f"node {number}{f' ({node.Name!r})' if getattr(node, 'Name', '') else ''}: {error}") from None
-        return operator
 
     def _slot(self, edge: str, side: str, number: int, position: int) -> Slot | None:
         """The tensor at one end of an edge; None for a constant."""

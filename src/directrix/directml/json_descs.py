@@ -86,7 +86,8 @@ def desc_from_json(operator_type: str, values: Mapping[str, Any], is_nested: boo
     """Every field that is not optional must be present, counts included. A nested activation has no tensors."""
     if not isinstance(operator_type, str) or not DML_OPERATOR_TYPE.__members__.get(operator_type):
         raise refusal("the type", "must name a DirectML operator", repr(operator_type))
-    kind, found = OPERATORS[DML_OPERATOR_TYPE[operator_type]], {}
+    kind = OPERATORS[DML_OPERATOR_TYPE[operator_type]]
+    found: dict[str, Any] = {}
     with kind.explaining():
         for field in fields_of(kind):
             is_optional = field.optional or (is_nested and field.kind != "attribute")

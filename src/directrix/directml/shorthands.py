@@ -16,10 +16,24 @@ from .functions import FUNCTIONS
 from .tensors import TensorDesc, listed, refusal
 
 __all__ = [
-    "FusedActivation", "GRUOutputs", "MaxPoolingOutputs", "OutputOptions", "activation_soft_max", "add", "average_pooling",
-    "convolution", "gru", "input_tensor", "join", "max_pooling", "mean_variance_normalization", "reinterpret", "slice", "split",
+    "FusedActivation",
+    "GRUOutputs",
+    "MaxPoolingOutputs",
+    "OutputOptions",
+    "activation_soft_max",
+    "add",
+    "average_pooling",
+    "convolution",
+    "gru",
+    "input_tensor",
+    "join",
+    "max_pooling",
+    "mean_variance_normalization",
+    "reinterpret",
+    "slice",
+    "split",
     "up_sample_2d",
-]  # fmt: skip
+]
 
 Sizes = Sequence[int]
 

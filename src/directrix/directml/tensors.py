@@ -109,7 +109,8 @@ class TensorDesc:
         if not 1 <= len(sizes) <= MOST_DIMENSIONS:
             raise refusal("Sizes", f"must have 1 to {MOST_DIMENSIONS} dimensions", sizes)
         if isinstance(strides, TensorPolicy):
-            strides, tensor_policy = None, strides
+            tensor_policy = strides
+            strides = None
         if strides is None and tensor_policy is TensorPolicy.interleaved_channel and len(sizes) > 2:
             strides = packed_strides(sizes, (0, *range(2, len(sizes)), 1))
         if strides is not None:

@@ -69,10 +69,11 @@ def sort(keys: Tensor, descending: bool = False, limit: Size | None = None) -> T
     return _defined(Sort((output,), keys, descending))[0]
 
 
-def measure(value: Scalar, limit: Size = LARGEST_SIZE) -> Size:
-    """A size that the data determines: `value`, clamped between 0 and `limit`."""
+def measure(value: Scalar, limit: Size = LARGEST_SIZE, requires: tuple[Scalar, str] | None = None) -> Size:
+    """A size that the data determines: `value`, clamped between 0 and `limit`. `requires` is as in `require`."""
     symbol = Symbol("measured", limit=limit)
-    symbol.__dict__["source"] = Measure((), value.to(DType.INT64), symbol)
+    checks = [Check((), *requires)] if requires else []
+    vars(symbol).update(checks=checks, source=Measure((), value.to(DType.INT64), symbol))
     return symbol
 
 

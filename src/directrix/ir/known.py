@@ -14,9 +14,9 @@ from .errors import Error
 from .expr import rewrite, substitute
 from .graph import Constant, Load, Map, Tensor
 from .guards import at_least, concrete, equal, is_decidable
-from .index import Size, bounds, flatten, greatest, least, nonnegative, points
+from .index import LARGEST_SIZE, Size, bounds, flatten, greatest, least, nonnegative, points
 from .loops import Contract, Looping, Reduce
-from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index
+from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
 
 SMALL = 64  # Elements. Nothing larger is shape arithmetic.
 
@@ -104,14 +104,21 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
     return tensor.known[position]
 
 
-def sizes_in(tensor: Tensor) -> list[Size]:
+def _measured(value: Scalar, may_be_negative: bool) -> Size:
+    value = value.to(DType.INT64)
+    if may_be_negative:
+        return measure(value) - measure(-maximum(value, -LARGEST_SIZE))
+    return measure(value, requires=(value >= 0, "a size that was computed from the data is negative"))
+
+
+def sizes_in(tensor: Tensor, may_be_negative: bool = False) -> list[Size]:
     """The elements of a small integer tensor as sizes. Those that depend on data are measured at run time."""
     if not tensor.dtype.is_integer:
         raise Error(f"expected a tensor of integers, but it holds {tensor.dtype}")
     sizes = []
     for position in np.ndindex(*map(concrete, tensor.shape)):
         size = _as_size(_element(tensor, position))
-        sizes.append(measure(tensor[position]) if size is None else size)
+        sizes.append(_measured(tensor[position], may_be_negative) if size is None else size)
     return sizes
 
 

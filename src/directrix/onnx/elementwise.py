@@ -176,7 +176,7 @@ def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if start.dtype.is_float:
         count = measure(select(step.equals(0), 0, apply("ceil", (last - first) / step)))
     else:
-        (low,), (high,), (stride,) = map(sizes_in, (start, limit, delta))
+        (low,), (high,), (stride,) = (sizes_in(tensor, may_be_negative=True) for tensor in (start, limit, delta))
         if (stride := concrete(stride)) == 0:
             raise Error("delta cannot be 0")
         count = greatest(ceil_div(high - low if stride > 0 else low - high, abs(stride)), 0)

@@ -107,7 +107,7 @@ def _slice(
     ends: Sequence[int] = (),
     axes: list[int] | None = None,
 ) -> Tensor:
-    begin, end = sizes(firsts, starts), sizes(lasts, ends)
+    begin, end = sizes(firsts, starts, may_be_negative=True), sizes(lasts, ends, may_be_negative=True)
     columns = (
         axes_in(integers(along, axes) or range(len(begin)), x.rank),
         begin,
@@ -132,7 +132,7 @@ def _pad(
     pads: Sequence[int] = (),
     value: float = 0.0,
 ) -> Tensor:
-    axes, both = axes_in(integers(along, range(x.rank)), x.rank), sizes(amounts, pads)
+    axes, both = axes_in(integers(along, range(x.rank)), x.rank), sizes(amounts, pads, may_be_negative=True)
     if len(both) != 2 * len(axes):
         raise Error(f"{len(both)} pads were given for {len(axes)} axes")
     before, after = (replaced([0] * x.rank, axes, *half) for half in (both[: len(axes)], both[len(axes) :]))

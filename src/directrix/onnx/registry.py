@@ -33,8 +33,8 @@ def integers(given: Tensor | None, attribute: Any = None) -> Any:
     return attribute if given is None else integers_in(given)
 
 
-def sizes(given: Tensor | None, attribute: Any = None) -> Any:
-    return attribute if given is None else sizes_in(given)
+def sizes(given: Tensor | None, attribute: Any = None, may_be_negative: bool = False) -> Any:
+    return attribute if given is None else sizes_in(given, may_be_negative)
 
 
 def choice(attribute: str, value: str, meanings: Mapping[str, T]) -> T:

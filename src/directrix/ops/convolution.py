@@ -52,7 +52,7 @@ def convolve_transposed(
     spatial: Shape,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The transpose of `convolve` on an input of shape `spatial`. `weights` is [channels, filters per group, *window]."""
+    """The transpose of `convolve` on a `spatial` input. `weights` is [channels, filters per group, *window]."""
     require_one_type(x, weights)
     wide, depth, filters = accumulator(x.dtype), x.shape[1] // groups, weights.shape[1]
 

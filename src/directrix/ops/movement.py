@@ -68,12 +68,16 @@ def narrow(x: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Ten
     return tabulate(replaced(x.shape, axis, count), lambda *at: x[replaced(at, axis, start + at[axis] * step)])
 
 
+def _is_negative(size: Size) -> Size:
+    return int(not at_least(size, 0)) if is_decidable(size) else clamp(-size, 0, 1)
+
+
 def slice_axis(x: Tensor, axis: int, start: Size, stop: Size, step: int = 1) -> Tensor:
     """As Python slices: negative bounds count from the end, and bounds are clamped."""
     if step == 0:
         raise Error("a slice's step cannot be 0")
     size = x.shape[axis]
-    start, stop = (bound if at_least(bound, 0) else bound + size for bound in (start, stop))
+    start, stop = (bound + size * _is_negative(bound) for bound in (start, stop))
     if step > 0:
         start, stop = clamp(start, 0, size), clamp(stop, 0, size)
     else:

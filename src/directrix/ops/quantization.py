@@ -1,4 +1,4 @@
-"""Quantization, and exact products of quantized tensors. Scales and zero points broadcast; a missing zero point is 0."""
+"""Quantization, and exact products of quantized tensors. Parameters broadcast; a missing zero point is 0."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def integer_matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor |
 def integer_convolve(
     x: Tensor, x_zero: Tensor | None, weights: Tensor, weight_zero: Tensor | None, window: Window, groups: int
 ) -> Tensor:
-    """8-bit convolution to int32. `x_zero` is one value, which pads; `weight_zero` may vary along the output's channels."""
+    """8-bit convolution to int32. `x_zero` is one value, which pads; `weight_zero` may vary by output channel."""
     (x, x_zero), (weights, weight_zero) = _signed(x, x_zero), _signed(weights, weight_zero)
     if x_zero:
         x = pad(x, (0, 0, *window.before), (0, 0, *window.after), "constant", only_element(x_zero))

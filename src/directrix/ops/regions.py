@@ -205,7 +205,7 @@ class RoiAlign:
         def by_corner(entry: Size, *at: Size) -> Scalar:
             def slope(row: Scalar, column: Scalar) -> Scalar:
                 rows, columns = self._sample(at, 0, row), self._sample(at, 1, column)
-                rise = [-1.0, 1.0] if self.is_linear else [0.0]
+                rise: Sequence[Operand] = [-1.0, 1.0] if self.is_linear else [0.0]
                 by_y, by_x = (
                     select(sample.is_movable, self._blend(x, at, rows, columns, weights) * scale, 0)
                     for sample, weights, scale in zip(

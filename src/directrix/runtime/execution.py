@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.arrays import Array, DeviceArray
-from ..backends.device import CANCELLED, Action, Device, Memory
+from ..backends.device import CANCELLED, HEADER, Action, Device, Memory
 from ..backends.memory import empty
 from ..ir.errors import Error
 from .variants import Variant
@@ -63,13 +63,6 @@ class Execution:
         if (frame := self._running) is not None:
             frame[CANCELLED] = 1
 
-    def _finish(self) -> None:
-        frame, status = self._running, self._status
-        if frame is not None and (status[0] or frame[CANCELLED]):
-            message = "the evaluation was cancelled" if frame[CANCELLED] else self._messages[status[0] - 1]
-            status[0] = frame[CANCELLED] = 0
-            raise Error(message)
-
     def copier(self, array: Array) -> tuple[Array, Action]:
         """An array like `array`, and the action that makes it a copy."""
         if isinstance(array, np.ndarray):
@@ -92,7 +85,7 @@ class Execution:
         executable, queue = variant.executable, self._queue
         frame, launchers = self._frames.get(variant) or self._frame(variant)
         self._running, self._messages = frame, executable.messages
-        for slot in range(CANCELLED, len(sizes)):
+        for slot in range(HEADER, len(sizes)):
             frame[slot] = sizes[slot]
         actions: list[Action] = []
         downloads: list[Action] = []
@@ -117,6 +110,10 @@ class Execution:
 
     def perform(self, actions: Sequence[Action]) -> None:
         """The actions must be the latest that were prepared. They may be performed any number of times."""
+        frame: Any = self._running
+        status = self._status
+        status[0] = frame[CANCELLED] = 0
         for action in actions:
             action()
-        self._finish()
+        if status[0] or frame[CANCELLED]:
+            raise Error("the evaluation was cancelled" if frame[CANCELLED] else self._messages[status[0] - 1])

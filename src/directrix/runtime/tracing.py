@@ -11,7 +11,7 @@ import numpy as np
 from ..ir.build import program
 from ..ir.graph import Tensor
 from ..ir.guards import Guard
-from ..ir.index import Size, Symbol, terms
+from ..ir.index import LARGEST_SIZE, Size, Symbol, terms
 from .executable import Fact
 from .signature import Port, Signature
 
@@ -47,7 +47,7 @@ class Trace:
 
     def _size(self, fact: Fact, value: int, name: str | None) -> Size:
         size: Size = value
-        if name is not None and value >= 0 and self._varies(fact, value):
+        if name is not None and 0 <= value <= LARGEST_SIZE and self._varies(fact, value):
             key = f"{name}={value}"
             while key in self._merged:
                 key = self._merged[key]

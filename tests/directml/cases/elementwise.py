@@ -89,9 +89,28 @@ def softmax(kind, draw):
     return [x], [np.log(result) if "LOG" in kind.name else result], {"Axes": axes[::-1]} if has_axes else {}
 
 
-PRESCALED = {name: getattr(np, name.lower().replace("a", "arc", name[0] == "A")) for name in (
-    "Acos", "Asin", "Atan", "Acosh", "Asinh", "Atanh", "Ceil", "Floor", "Cos", "Sin", "Tan", "Cosh", "Sinh", "Tanh", "Exp", "Log", "Sqrt",
-)} | {"Identity": lambda x: x, "Abs": abs, "Recip": np.reciprocal, "Erf": erf}  # fmt: skip
+PRESCALED = {
+    name: getattr(np, name.lower().replace("a", "arc", name[0] == "A"))
+    for name in (
+        "Acos",
+        "Asin",
+        "Atan",
+        "Acosh",
+        "Asinh",
+        "Atanh",
+        "Ceil",
+        "Floor",
+        "Cos",
+        "Sin",
+        "Tan",
+        "Cosh",
+        "Sinh",
+        "Tanh",
+        "Exp",
+        "Log",
+        "Sqrt",
+    )
+} | {"Identity": lambda x: x, "Abs": abs, "Recip": np.reciprocal, "Erf": erf}
 
 
 @case(*named("ElementWise", PRESCALED))

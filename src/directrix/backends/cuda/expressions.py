@@ -266,9 +266,8 @@ class Emitter(Evaluator[str]):
 
     def across_columns(self, function: str, combiner: Combiner, blocks: Sequence[str]) -> list[str]:
         """Triton's `reduce` or `associative_scan`."""
-        result = self.let(
-            f"tl.{function}({f'({listed},)' if ',' in (listed := ', '.join(blocks)) else listed}, 1, {self._helper(combiner)})"
-        )
+        operands = f"({', '.join(blocks)},)" if len(blocks) > 1 else blocks[0]
+        result = self.let(f"tl.{function}({operands}, 1, {self._helper(combiner)})")
         return [f"{result}[{at}]" for at in range(len(blocks))] if len(blocks) > 1 else [result]
 
     def dot(self, product: Contract, depth: Axis, piece: str, shape: tuple[int, int, int], sums: str) -> None:

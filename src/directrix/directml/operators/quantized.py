@@ -105,7 +105,7 @@ class QuantizeDesc(_InBlocks, number=173):
         scale, zero = self.parameters(x, given, self.InputTensor, self.OutputTensor)
         levels = self.OutputTensor or (self.QuantizationTensors[1] if zero else None)
         dtype = self.output_type(inferred=zero.dtype if zero else None)
-        return quantization.quantize(x, scale, zero, dtype, levels and element_bits(levels.data_type))
+        return quantization.quantize(x, scale, zero, dtype, element_bits(levels.data_type) if levels else None)
 
 
 class DequantizeDesc(_InBlocks, number=174):

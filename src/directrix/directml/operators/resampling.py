@@ -34,7 +34,8 @@ class SamplingDesc(OperatorDesc, ranks=range(1, 5), fillers=_HALF_PIXEL):
         )
         method = {None: "nearest", 0: "ceil", 1: "floor"}[getattr(self, "RoundingDirection", None)]
         method = "linear" if self.InterpolationMode else method
-        grids = [Grid(*column, method) for column in zip(inputs, outputs, self.scales(rank), *offsets, strict=True)]
+        columns: Any = zip(inputs, outputs, self.scales(rank), *offsets, [method] * rank, strict=True)
+        grids = [Grid(*column) for column in columns]
         if method == "linear" and getattr(self, "Antialiased", False):
             self.require("Scales", min(self.Scales) >= _LEAST_ANTIALIASED_SCALE, "must be at least 2**-16 to antialias")
             return [replace(grid, method="antialias") if grid.scale < 0.5 else grid for grid in grids]

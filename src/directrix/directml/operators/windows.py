@@ -19,7 +19,7 @@ _FILLERS = {"Strides": 1, "Dilations": 1, "StartPadding": 0, "EndPadding": 0, "O
 
 class WindowedDesc(OperatorDesc, ranks=range(4, 6), fillers=_FILLERS):
     def window(self, image: Sequence[Any], sizes: Sequence[Any] | None = None, field: str = "WindowSize") -> Window:
-        """The window over an image of these sizes, which it must fit. Its own sizes are `sizes`, or those in `field`."""
+        """The window, which must fit an image of these sizes. Its own are `sizes`, or those in `field`."""
         window = self.unchecked_window(len(image) - 2, sizes, field)
         room = [size + a + b for size, a, b in zip(image[2:], window.before, window.after, strict=True)]
         fits = all(map(int.__le__, window.spans, room))  # type: ignore[arg-type]
