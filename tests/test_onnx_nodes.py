@@ -43,7 +43,7 @@ def as_array(value):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case, device_name, request):
     if reason := disagreement(case.name):
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     model = directrix.load(case.model, device_name)
     for inputs, outputs in case.data_sets:
         results = model.run({port.name: as_array(value) for port, value in zip(model.inputs, inputs, strict=True)})

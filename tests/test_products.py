@@ -37,7 +37,7 @@ def operand(seed, shape, dtype):
 @pytest.mark.seeds(40)
 def test_matrix_products(seed, device):
     choose = random.Random(seed)
-    dtype = choose.choice([DType.FLOAT32] * 4 + [*TOLERANCES, DType.INT8, DType.UINT8, DType.INT64])
+    dtype = choose.choice([DType.FLOAT32] * 4 + [*TOLERANCES, *[DType.INT8] * 3, DType.UINT8, DType.INT64])
     depth, columns = choose.choice([1, 7, 64, 513, 1100]), choose.choice([1, 5, 16, 47, 64, 200])
     batch, is_stored, is_transposed = choose.choice([(), (), (3,)]), choose.random() < 0.5, choose.random() < 0.3
     weights = operand(seed, (*choose.choice([(), batch]), depth, columns), dtype)

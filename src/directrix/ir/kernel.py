@@ -68,7 +68,8 @@ class Kernel:
     Points of the grid are independent. The `inner` axes loop within one, so they share what depends on the grid
     alone; if `ordered`, they must run in row-major order.
 
-    A kernel with a `product` has the grid (batch, row, column), and contracts over (tap, depth). Its left operand
+    A kernel with a `product` has the grid (batch, row, column), and contracts over (tap, depth), and for bytes
+    then over the four in a word. Its left operand
     does not depend on the column, nor its right one on the row.
     """
 

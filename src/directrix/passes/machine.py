@@ -17,6 +17,9 @@ class Machine(Protocol):
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""
 
+    def multiplies_bytes(self, contraction: Contract) -> bool:
+        """Whether it has an instruction that adds four products of an unsigned and a signed byte, for these types."""
+
     def panel_width(self, dtype: DType, columns: Size) -> int | None:
         """How many columns of the right operand it wants side by side in memory.
 

@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..ir.dtypes import DType
 from ..ir.expr import free, rewrite, substitute, substitute_all, walk
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
 from ..ir.kernel import Read
-from ..ir.loops import Contract, Looping
-from ..ir.scalar import TRUE, Apply, Scalar, const, select
+from ..ir.loops import Contract, Looping, Reduce, monoid
+from ..ir.scalar import TRUE, Apply, Scalar, const, reaches, select
 from .inline import contains
 from .layout import Layouts
 from .machine import Machine
@@ -23,6 +24,7 @@ from .nest import Axes, Exprs, are_adjacent, flatten_axes
 
 _FEWEST_COLUMNS = 4
 _SHORT_DEPTH = 16
+_WORD = 4
 _WIDEST_BOX = 1 << 32
 
 # Stores `value` for each point of `axes`, row-major, ahead of the kernel.
@@ -137,40 +139,67 @@ def _stage_left(product: Product, stage: Stage) -> Scalar:
     return select(guard, staged[[load.index[at] - ranges[at][0] for at in order]], 0)
 
 
+def _ready_left(product: Product, layouts: Layouts, width: int, stage: Stage) -> None:
+    if not _is_directly_readable(product, layouts, width):
+        product.left = _stage_left(product, stage)
+    if not _is_directly_readable(product, layouts, width, is_last_resort=True):
+        product.left = _stage_windows(product, stage)
+
+
+def _ready_bytes(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
+    """Splits the contraction into words, and returns the axis of the bytes within one. They lie side by side."""
+    _ready_left(product, layouts, width, stage)
+    *outer, last = layouts.by_stride(product.contraction.axes, [product.left])
+    word, byte = Axis(ceil_div(last.extent, _WORD)), Axis(_WORD)
+    position = word * _WORD + byte
+    product.left, right = substitute_all((product.left, product.right), {last: position})
+    product.right = select(reaches(last.extent - 1, position), right, 0)
+    product.contraction = Contract((*outer, word, byte), product.left, product.right, product.contraction.dtype)
+    (read,) = layouts.to_reads([product.left], guards_eagerly=True)
+    if not isinstance(read, Read) or slope(read.offset, byte) != 1 or {word, byte} & read.when.free:
+        product.left = _stage_windows(product, stage)
+    return byte
+
+
 def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine, stage: Stage) -> tuple[Axes, Exprs]:
     """The grid (batch, row, column) and `exprs` over it, with loads turned into reads."""
     loop = product.contraction
+    in_word: Axes = ()
     width = machine.panel_width(loop.dtype, points(product.columns))
-    if width:
+    if width and machine.multiplies_bytes(loop):
+        in_word = (_ready_bytes(product, layouts, width, stage),)
+    elif width:
         product.left, product.right = product.left.to(loop.dtype), product.right.to(loop.dtype)
-        if not _is_directly_readable(product, layouts, width):
-            product.left = _stage_left(product, stage)
-        if not _is_directly_readable(product, layouts, width, is_last_resort=True):
-            product.left = _stage_windows(product, stage)
+        _ready_left(product, layouts, width, stage)
 
-    summed = layouts.by_stride(loop.axes, [product.left])
-    left = layouts.to_reads([product.left], guards_eagerly=True)
+    summed = layouts.by_stride([axis for axis in product.contraction.axes if axis not in in_word], [product.left])
+    (left,) = layouts.to_reads([product.left], guards_eagerly=True)
     first = len(summed) - 1
-    while first and are_adjacent(summed[first - 1], summed[first], left):
+    while first and are_adjacent(summed[first - 1], summed[first], (left,)):
         first -= 1
     if not width and typical(points(summed[first:])) < _SHORT_DEPTH:
         first = 0
 
     groups = (product.batch, product.rows, product.columns, summed[:first], summed[first:])
     flat, parts = zip(*map(flatten_axes, groups), strict=True)
-    column, right = flat[2], product.right
+    column, right, by_column = flat[2], product.right, product.batch + product.columns
     if width:
         panel, lane = Axis(ceil_div(column.extent, width)), Axis(width)
         position = unflatten(panel * width + lane, [axis.extent for axis in product.columns])
         right = substitute(right, dict(zip(product.columns, position, strict=True)))
-        packed = stage((*product.batch, panel, *summed, lane), right)
-        right = packed[(*product.batch, column // width, *summed, column % width)]
+        packed = stage((*product.batch, panel, *summed, lane, *in_word), right)
+        right = packed[(*product.batch, column // width, *summed, column % width, *in_word)]
     elif layouts.is_constant(right):
-        axes = (*product.batch, *product.columns, *summed)
-        right = stage(axes, right)[axes]
+        right = stage(by_column + summed, right)[by_column + summed]
 
+    excess: Scalar = const(0, loop.dtype)
+    if in_word:
+        # The instruction wants the left operand unsigned. What adding 128 to it adds to each column is taken off again.
+        left = (left ^ -128).reinterpret(DType.UINT8)
+        sums = Reduce(summed + in_word, (product.right.to(loop.dtype) * 128,), monoid("add", loop.dtype))
+        excess = stage(by_column, sums.results()[0])[by_column]
     values = {axis: position for part in parts for axis, position in part.items()}
-    factors = substitute_all(left + layouts.to_reads([right]), values)
-    scheduled = Contract(flat[3:], factors[0], factors[1], loop.dtype)
-    exprs = rewrite(exprs, lambda expr: scheduled if expr is loop else None, lambda expr: expr is not loop)
+    left, right = substitute_all((left, *layouts.to_reads([right])), values)
+    result = (Contract(flat[3:] + in_word, left, right, loop.dtype).results()[0] - excess,)
+    exprs = rewrite(exprs, lambda expr: result if expr is loop else None, lambda expr: expr is not loop)
     return flat[:3], substitute_all(layouts.to_reads(exprs), values)

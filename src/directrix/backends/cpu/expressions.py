@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from ...ir.dtypes import DType
 from ...ir.errors import CompilerFault
 from ...ir.expr import free, substitute_all
-from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, clamp, nonnegative, slope
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, clamp, nonnegative, slope, typical
 from ...ir.kernel import Buffer, Read, Store
 from ...ir.loops import Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, conjuncts
 from ..evaluator import Evaluator
 from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
+from .rows import Row, RowElement
 from .tiles import CpuMachine
 from .vectorize import SHORT_STRIDES, lanes_for, own_vector_axis
 
@@ -108,6 +109,10 @@ class Emitter(Evaluator[Value]):
                 return self._read(buffer, offset, when)
             case Reduce():
                 return self._reduce(expr)
+            case Row():
+                return self._row(expr)
+            case RowElement(row, position):
+                return self._read(row.buffer, position, TRUE)
             case Fold():
                 return self._fold(expr)
         raise CompilerFault(f"cannot emit {type(expr).__name__}")
@@ -325,6 +330,17 @@ class Emitter(Evaluator[Value]):
             )
             state = self.combine(combiner, low, high)
         return state
+
+    def _row(self, row: Row) -> Value:
+        self.buffers[row.buffer] = self.code.stack_memory(typical(row.buffer.length) * row.buffer.dtype.bytes)
+        store = Store(row.buffer, row.axis, row.value)
+
+        def keep(exprs: Exprs, _: Any) -> Sequence[Value]:
+            self.store(store, *exprs)
+            return []
+
+        self.vector_loop(row.axis, lanes_for(row.axis, [row.value], self.machine), store.expressions(), keep)
+        return self.buffers[row.buffer]
 
     def _fold(self, fold: Fold) -> list[Value]:
         def variables(turn: Value, state: Sequence[Value]) -> dict[Any, Value]:

@@ -15,7 +15,12 @@ def target_machine(target: CpuTarget) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.traits.cpu, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=target.traits.cpu,
+        features=",".join(f"+{name}" for name in target.traits.needs),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+        jit=True,
     )
 
 

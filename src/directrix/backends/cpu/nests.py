@@ -11,6 +11,7 @@ from ...ir.kernel import Kernel
 from ...passes.nest import flatten_axes
 from .assembler import Value
 from .expressions import Emitter, Exprs
+from .rows import with_shared_rows
 from .tiles import CpuMachine
 from .vectorize import kernel_vector_axis, lanes_for, work
 
@@ -19,9 +20,9 @@ class NestKernel:
     """An item of work is one point of the grid, or one vector of them."""
 
     def __init__(self, kernel: Kernel, machine: CpuMachine, threads: Size) -> None:
-        self.kernel = kernel
         self.vector_axis = kernel_vector_axis(kernel, machine)
-        values = [store.value for store in kernel.stores]
+        self.kernel = with_shared_rows(kernel, self.vector_axis)
+        values = [store.value for store in self.kernel.stores]
         self.lanes = 1 if self.vector_axis is None else lanes_for(self.vector_axis, values, machine)
         *outer, self.last = sorted(kernel.grid, key=self._is_vector) or [Axis(1)]
         self.inner = sorted(kernel.inner, key=self._is_vector)

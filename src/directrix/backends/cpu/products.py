@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.expr import substitute, substitute_all
+from ...ir.expr import substitute, substitute_all, walk
 from ...ir.index import Axis, Least, Size, ceil_div, greatest, least, points, slope, typical, unflatten
-from ...ir.kernel import Kernel
+from ...ir.kernel import Kernel, Read
 from ...ir.scalar import TRUE, reaches
 from .assembler import Value, literal, memory_type
 from .expressions import ZEROS, Emitter, Exprs
@@ -26,6 +26,10 @@ _PREFETCHING_TILES = 4
 _SHORT_TILE = 2  # Rows, for what is left over when their number is symbolic.
 
 
+def _is_not_read(expr: Any) -> bool:
+    return not isinstance(expr, Read)
+
+
 class ProductKernel:
     """An item of work is one panel of columns, for a run of tiles."""
 
@@ -33,7 +37,18 @@ class ProductKernel:
         assert kernel.product is not None
         self.kernel, self.product = kernel, kernel.product
         self.batch, self.row, self.column = kernel.grid
-        self.tap, self.depth = self.product.axes
+        self.tap, self.depth, *in_word = self.product.axes
+        # With bytes, the depth counts words, and a word is loaded from its first byte.
+        self.per_word = 4 if in_word else 1
+        self.left, self.right = (
+            next(
+                read
+                for read in walk([substitute(side, dict.fromkeys(in_word, 0))], _is_not_read)
+                if isinstance(read, Read)
+            )
+            for side in (self.product.left, self.product.right)
+        )
+        self.stored = memory_type(self.right.dtype)
         dtype = self.product.dtype
         self.element, self.lanes = memory_type(dtype), machine.lanes(dtype)
         self.width = machine.panel_width(dtype, self.column.extent)
@@ -117,8 +132,7 @@ class ProductKernel:
     def _multiply(self, rows: Sequence[Size], sums: Value, number: Size) -> None:
         """Adds the current block's share of `rows` to `sums`. `number` counts the tiles that used this block."""
         emitter, code, element = self.emitter, self.emitter.code, self.element
-        left: Any = self.product.left
-        right: Any = self.product.right
+        left, right, stored = self.left, self.right, self.stored
         step, k = Axis(self.steps), Axis(self.piece_depth)
         start = step % self.pieces * self.piece_depth
         at_step = {self.tap: step // self.pieces, self.depth: start, self.column: self.panel * self.width}
@@ -131,9 +145,9 @@ class ProductKernel:
         def one_step(_: Exprs, totals: list[Value]) -> Sequence[Value]:
             pointers = []
             for offset, when in sources:
-                pointer = code.address(emitter.buffers[left.buffer], element, emitter(offset))
+                pointer = code.address(emitter.buffers[left.buffer], stored, emitter(offset))
                 pointers.append(pointer if when is TRUE else code.select(emitter(when), pointer, ZEROS))
-            panel = code.address(emitter.buffers[right.buffer], element, emitter(panel_offset))
+            panel = code.address(emitter.buffers[right.buffer], stored, emitter(panel_offset))
 
             def one_element(_: Exprs, totals: list[Value]) -> Sequence[Value]:
                 self._prefetch(substitute(panel_offset, {step: first_step}), step - first_step, k, number)
@@ -142,7 +156,7 @@ class ProductKernel:
                 following: list[Value] = []
                 for pointer in pointers:
                     factor = code.splat(
-                        code.load(code.address(pointer, element, emitter(k * stride)), element), self.lanes
+                        code.load(code.address(pointer, stored, emitter(k * stride)), element), self.lanes
                     )
                     for column in columns:
                         following.append(self._multiply_add(factor, column, totals[len(following)]))
@@ -163,6 +177,12 @@ class ProductKernel:
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         code = self.emitter.code
+        if self.per_word > 1:
+            unsigned, signed = (
+                code.make(f"bitcast {word} to <{4 * self.lanes} x i8>", "i8", 4 * self.lanes)
+                for word in (code.binary("xor", a, 0x80808080), b)
+            )
+            return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", [total, unsigned, signed], total)
         if self.product.dtype.is_float:
             return code.intrinsic("fma", a, b, total)
         return code.binary("add", total, code.binary("mul", a, b))
@@ -171,17 +191,17 @@ class ProductKernel:
         """Each of the first tiles that use a block fetches a share of the next one."""
         if self.is_resident:
             return
-        emitter, right = self.emitter, self.product.right
+        emitter, right = self.emitter, self.right
         shares = (
             max(count for count in (1, 2, _PREFETCHING_TILES) if count <= self.tiles)
             if isinstance(self.tiles, int)
             else 2
         )
-        share, depth = self.width // shares, self.block_steps * self.piece_depth
-        offset = block_offset + depth * self.width + (number % shares * depth + step * self.piece_depth + k) * share
+        width = self.width * self.per_word
+        share, depth = width // shares, self.block_steps * self.piece_depth
+        offset = block_offset + depth * width + (number % shares * depth + step * self.piece_depth + k) * share
         for line in range(0, share, 64 // right.dtype.bytes):
-            base = emitter.buffers[right.buffer]  # type: ignore[attr-defined]
-            address = emitter.code.address(base, self.element, emitter(offset + line))
+            address = emitter.code.address(emitter.buffers[right.buffer], self.stored, emitter(offset + line))
             emitter.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
 
     def _finish(self, top: Size, count: Size, sums: Value) -> None:

@@ -27,9 +27,11 @@ class InstructionSet:
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 # Best first.
 INSTRUCTION_SETS = {
-    "avx512": InstructionSet("x86_64", "x86-64-v4", (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq"), 64, 32),
+    "avx512vnni": InstructionSet("x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 64, 32),
+    "avx512": InstructionSet("x86_64", "x86-64-v4", _AVX512, 64, 32),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _AVX2, 32, 16),
     "neon": InstructionSet("aarch64", "generic", (), 16, 32),
 }

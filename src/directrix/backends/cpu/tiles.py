@@ -25,6 +25,10 @@ class CpuMachine:
     def has_product(self, contraction: Contract) -> bool:
         return True
 
+    def multiplies_bytes(self, contraction: Contract) -> bool:
+        types = (contraction.left.dtype, contraction.right.dtype, contraction.dtype)
+        return "avx512vnni" in self.traits.needs and types == (DType.INT8, DType.INT8, DType.INT32)
+
     def panel_width(self, dtype: DType, columns: Size) -> int:
         lanes = self.lanes(dtype)
         if not isinstance(columns, int):

@@ -50,6 +50,9 @@ class CudaTarget:
         tensor_core_types = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.INT8)
         return operand is contraction.right.dtype and operand in tensor_core_types and contraction.dtype.bits == 32
 
+    def multiplies_bytes(self, contraction: Contract) -> bool:
+        return False
+
     def panel_width(self, dtype: DType, columns: Size) -> None:
         return None
 

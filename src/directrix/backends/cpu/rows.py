@@ -1,0 +1,69 @@
+"""Keeps a row of costly values on the stack, where a reduction and the loop after it would both compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ...ir.dtypes import DType
+from ...ir.expr import Replace, rewrite, substitute, walk
+from ...ir.index import Axis, Size
+from ...ir.kernel import Buffer, Kernel
+from ...ir.loops import Looping, Reduce
+from ...ir.scalar import Apply, Scalar
+
+_LONGEST, _COSTLY = 8192, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Looping):
+    """`value` at each point of `axis`, stored in `buffer`."""
+
+    axis: Axis
+    value: Scalar
+    buffer: Buffer
+
+    def parts(self) -> Iterable[Any]:
+        return (self.value,)
+
+    def binds(self) -> tuple[Any, ...]:
+        return (self.axis,)
+
+    def rebuild(self, new: Replace) -> Row:
+        return Row(self.axis, new(self.value), self.buffer)
+
+
+@dataclass(frozen=True, eq=False)
+class RowElement(Scalar):
+    row: Row
+    position: Size
+    dtype: DType
+
+    def parts(self) -> Iterable[Any]:
+        return self.row, self.position
+
+    def rebuild(self, new: Replace) -> Scalar:
+        return RowElement(new(self.row), new(self.position), self.dtype)
+
+
+def _replaced(kernel: Kernel, changes: dict[Any, Any]) -> Kernel:
+    return kernel.with_expressions(rewrite(kernel.expressions(), changes.get, lambda expr: expr not in changes))
+
+
+def with_shared_rows(kernel: Kernel, vector_axis: Axis | None) -> Kernel:
+    if kernel.inner != (vector_axis,) or vector_axis is None or kernel.ordered:
+        return kernel
+    if not isinstance(vector_axis.extent, int) or vector_axis.extent > _LONGEST:
+        return kernel
+    for loop in kernel.subexpressions:
+        if isinstance(loop, Reduce) and len(loop.axes) == 1 and loop.free.isdisjoint(kernel.inner):
+            (axis,), term = loop.axes, loop.values[0]
+            twin = substitute(term, {axis: vector_axis}) if axis.extent == vector_axis.extent else None
+            cost = sum(isinstance(expr, Apply) for expr in walk([term], lambda expr: not isinstance(expr, Looping)))
+            if twin in kernel.subexpressions and twin is not term and cost >= _COSTLY:
+                row = Row(axis, term, Buffer(term.dtype, axis.extent))
+                total = Reduce(loop.axes, (RowElement(row, axis, term.dtype), *loop.values[1:]), loop.combiner)
+                changes = {loop: total, twin: RowElement(row, vector_axis, term.dtype)}
+                return _replaced(kernel, changes)
+    return kernel
