@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from .dtypes import DType
-from .expr import Expr, Identified, Replace, substitute_all
+from .expr import Expr, Identified, Replace, free, substitute_all
 from .index import Axis, Size, points
 from .scalar import TRUE, Apply, Operand, Scalar, Variable, apply, as_scalar, const
 
@@ -179,6 +179,15 @@ class Fold(Looping):
     def rebuild(self, new: Replace) -> Fold:
         initial, following = (tuple(map(new, values)) for values in (self.initial, self.following))
         return Fold(self.axis, self.state, initial, following, new(self.proceed))
+
+    def state_that_varies(self, variables: Iterable[Any]) -> set[Variable]:
+        """The part of the state that depends on any of `variables`, in any round."""
+        varying = set(variables)
+        for _ in self.state:
+            for variable, first, later in zip(self.state, self.initial, self.following, strict=True):
+                if not varying.isdisjoint(free(first, later, self.proceed)):
+                    varying.add(variable)
+        return varying.intersection(self.state)
 
 
 def _instances(axes: Sequence[Axis], values: Scalars) -> Iterable[Scalars]:

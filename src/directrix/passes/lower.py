@@ -14,7 +14,8 @@ from ..ir.interpreter import run_node
 from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Step, Store
 from ..ir.loops import Contract, Reduce
 from ..ir.scalar import TRUE, Scalar, Variable, apply, const, in_range, maximum, minimum
-from . import products
+from . import gathers, products
+from .inline import contains
 from .layout import Layouts
 from .legalize import legalize
 from .machine import Machine
@@ -118,6 +119,11 @@ class _Lowering:
             axes, exprs = split_axes(axes, in_reductions(exprs, split_axes))
         value, when, *positions = exprs
 
+        def stage(axes: Axes, value: Scalar) -> Tensor:
+            return self._stage(axes, value, node.origin)
+
+        if self.machine.gathers_slowly and isinstance(node, Map) and not serial and not contains([value], Contract):
+            value = gathers.along_shared_axis(axes, value, layouts, stage)
         product = None if serial else products.recognise(axes, (value, when), layouts, self.machine)
         if not layouts.is_placed(node.output):
             preferred = product.order if product else layouts.by_stride(axes, [value])
@@ -129,15 +135,13 @@ class _Lowering:
         # Vectors run along a product's columns. If the target does not, a second kernel transposes.
         if product and self.machine.panel_width(product.contraction.dtype, 1) and axes[-1] not in product.columns:
             product.arrange(layouts.by_stride(axes, [product.left]))
-            sums = self._stage(product.order, product.contraction.results()[0], node.origin)[product.order]
+            sums = stage(product.order, product.contraction.results()[0])[product.order]
             exprs, product = rewrite(exprs, lambda expr: (sums,) if isinstance(expr, Contract) else None), None
 
         inner: Axes = ()
         if product:
             product.arrange(axes)
-            grid, exprs = products.schedule(
-                product, exprs, layouts, self.machine, lambda axes, value: self._stage(axes, value, node.origin)
-            )
+            grid, exprs = products.schedule(product, exprs, layouts, self.machine, stage)
         else:
             exprs = self._plain(exprs, axes[-1:])
             rows = set(axes).difference(serial) if serial else row_axes(axes, exprs)

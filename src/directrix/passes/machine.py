@@ -14,6 +14,10 @@ class Machine(Protocol):
     def nests_products(self) -> bool:
         """Whether a product's left operand may hold reductions over another product."""
 
+    @property
+    def gathers_slowly(self) -> bool:
+        """Whether reading a vector from scattered places costs many times a contiguous read."""
+
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""
 

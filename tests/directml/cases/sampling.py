@@ -70,10 +70,10 @@ def upsampling(kind, draw):
 @case(dml.RoiPoolingDesc)
 def roi_pooling(kind, draw):
     x, boxes = (
-        draw(2, 3, 9, 11),
+        draw(2, draw.choice([3, 19]), 9, 11),
         np.array([[0, 0, 0, 20, 16], [1, 4.5, 2.5, 9.5, 14.5], [1, 14, 10, 60, 30], [0, 6, 6, 6, 6]], draw.dtype),
     )
-    result = np.zeros((4, 3, 2, 3))
+    result = np.zeros((4, x.shape[1], 2, 3))
     for box, row, column in np.ndindex(4, 2, 3):
         left, top, right, bottom = np.rint(wide(boxes[box, 1:]) / 2).astype(int)
         height, width = bottom - top + 1, right - left + 1
@@ -121,7 +121,8 @@ def aligned(x, boxes, owners, bins, settings):
 
 @case(dml.RoiAlignDesc, dml.RoiAlign1Desc, dml.RoiAlignGradDesc, types=FLOATS * 4)
 def roi_align(kind, draw):
-    x, owners = draw(2, 2, 5, 6), np.array([1, 0, 1], np.uint32)
+    # Many channels become the lanes of vectors.
+    x, owners = draw(2, 2 if "GRAD" in kind.name else draw.choice([2, 19]), 5, 6), np.array([1, 0, 1], np.uint32)
     boxes = np.array([[1.1, 0.3, 9.3, 4.1], [8.3, 3.9, 1.7, 1.3], [4.7, 2.1, 15.1, 7.7]], draw.dtype)
     settings = {
         "ReductionFunction": dml.ReduceFunction[draw.choice(["AVERAGE", "MAX"])],

@@ -347,7 +347,10 @@ class Emitter(Evaluator[Value]):
             return dict(zip(fold.binds(), (turn, *state), strict=True))
 
         code, lanes = self.code, self.lanes(fold)
-        initial = [code.splat(self(value), lanes) for value in fold.initial]
+        # State that is the same in every lane stays scalar, and so do the positions computed from it.
+        varying = fold.state_that_varies(variable for variable in fold.free if self.known[variable].lanes > 1)
+        pairs = zip(fold.state, fold.initial, strict=True)
+        initial = [code.splat(self(value), lanes if variable in varying else 1) for variable, value in pairs]
         self.hoist((*fold.following, fold.proceed))
         count = self(fold.axis.extent)
         if fold.proceed is not TRUE:
@@ -356,7 +359,7 @@ class Emitter(Evaluator[Value]):
         with code.loop(literal(0), count, initial) as loop, self.scope(variables(loop.index, loop.values)):
             loop.following = [self(value) for value in fold.following]
             if fold.proceed is not TRUE:
-                active: Any = self._all([self(fold.proceed), self._mask if lanes > 1 else None])
+                active: Any = self._all([self(fold.proceed), self._mask if self.is_vector(fold.proceed) else None])
                 loop.following = [code.select(active, *pair) for pair in zip(loop.following, loop.values, strict=True)]
                 loop.proceed = code.any_lane(active)
-        return loop.values
+        return [code.splat(value, lanes) for value in loop.values]

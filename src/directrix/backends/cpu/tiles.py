@@ -18,6 +18,7 @@ _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 class CpuMachine:
     traits: InstructionSet
     nests_products = False
+    gathers_slowly = True
 
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes

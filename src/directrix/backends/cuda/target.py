@@ -33,6 +33,7 @@ class CudaTarget:
     capability: int
     half = DType.FLOAT16
     nests_products = True
+    gathers_slowly = False
 
     def __post_init__(self) -> None:
         if self.capability not in _GENERATIONS:

@@ -1,0 +1,60 @@
+"""Finds lookups that many points share, as when every channel of an image is sampled at the same places.
+
+With the shared axis innermost in memory, one position is computed for a whole vector, and the gather is a plain read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..ir.expr import free, rewrite, walk
+from ..ir.graph import Load, Tensor, loads
+from ..ir.index import Axis, points, typical
+from ..ir.loops import Fold
+from ..ir.scalar import Lookup, Scalar
+from .inline import contains
+from .layout import Layouts
+from .nest import Axes
+
+_SHORTEST_AXIS = 16
+# Rearranging the source and the result pays only if each point reads several places, or loops over them.
+_FEWEST_READS = 4
+
+
+def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> tuple[Axis, Tensor, int] | None:
+    """An axis that no lookup depends on, and the tensor and dimension through which it takes long strides."""
+    gathers = [load for load in loads([value]) if contains(load.index, Lookup)]
+    if not gathers:
+        return None
+    folds = [expr for expr in walk([value]) if isinstance(expr, Fold)]
+    source = max(gathers, key=lambda load: typical(load.tensor.size))
+    reads = max(sum(load.tensor is source.tensor for load in gathers), _FEWEST_READS if folds else 0)
+    if reads < _FEWEST_READS or typical(points(axes)) * reads < typical(source.tensor.size):
+        return None
+    looked_up = free(*(expr for expr in walk([value]) if isinstance(expr, Lookup)))
+    for dimension, axis in enumerate(source.index):
+        if not isinstance(axis, Axis) or axis not in axes or typical(axis.extent) < _SHORTEST_AXIS:
+            continue
+        if looked_up.isdisjoint({axis}.union(*(fold.state_that_varies({axis}) for fold in folds))):
+            return None if layouts.stride(source, axis) == 1 else (axis, source.tensor, dimension)
+    return None
+
+
+def _last(items: tuple[Any, ...], at: int) -> tuple[Any, ...]:
+    return *items[:at], *items[at + 1 :], items[at]
+
+
+def along_shared_axis(axes: Axes, value: Scalar, layouts: Layouts, stage: Callable[[Axes, Scalar], Tensor]) -> Scalar:
+    """`value`, or a read of it as computed with a shared axis innermost."""
+    if (found := _shared_axis(axes, value, layouts)) is None:
+        return value
+    axis, source, dimension = found
+    everywhere = tuple(map(Axis, source.shape))
+    rearranged = stage(_last(everywhere, dimension), source[everywhere])
+
+    def rule(expr: Any) -> Any:
+        return rearranged[_last(expr.index, dimension)] if isinstance(expr, Load) and expr.tensor is source else None
+
+    order = _last(axes, axes.index(axis))
+    return stage(order, rewrite([value], rule)[0])[order]
