@@ -122,6 +122,10 @@ class OperatorDesc:
                 f"{field}.Sizes", fits, f"must be {list(sizes)}{', or 1 in place of any' * stretches}", desc.sizes
             )
 
+    def require_type(self, field: str, desc: TensorDesc, types: Sequence[TensorDataType], reason: str = "") -> None:
+        rule = f"must be {' or '.join(kind.name for kind in types)}{reason}"
+        self.require(f"{field}.DataType", desc.data_type in types, rule, desc.data_type)
+
     def axis(self, rank: int) -> int:
         axis = vars(self)["Axis"]
         self.require("Axis", axis < rank, f"must be below the rank, {rank}")
@@ -180,8 +184,7 @@ class OperatorDesc:
         slots = [slot for slot in self.slots("input") + self.slots("output") if slot.desc is not None]
         for slot in slots:
             name, desc, (reason, types) = slot.name, slot.desc, self._expected_type(slot, slots)
-            rule = f"must be {' or '.join(kind.name for kind in types)}{reason}"
-            self.require(f"{name}.DataType", desc.data_type in types, rule, desc.data_type)
+            self.require_type(name, desc, types, reason)
             if self.has_one_rank:
                 first, rank = slots[0], len(slots[0].desc.sizes)
                 wanted = f"{self.ranks[0]} to {self.ranks[-1]}" if len(self.ranks) > 1 else self.ranks[0]

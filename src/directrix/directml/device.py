@@ -19,12 +19,12 @@ from .enums import ExecutionFlags
 from .expressions import Expression, Model
 from .graphs import Graph, GraphDesc
 from .memory import form_of
-from .tensors import TensorDesc, element_bits, member, refusal
+from .tensors import TensorDesc, member, refusal
 
 
 def _strided(memory: np.ndarray, desc: TensorDesc) -> np.ndarray:
     """4-bit tensors stay as their bytes."""
-    if element_bits(desc.data_type) < 8:
+    if desc.is_four_bit:
         return memory
     return np.lib.stride_tricks.as_strided(memory, desc.sizes, [step * memory.itemsize for step in desc.steps])
 
@@ -51,7 +51,7 @@ class Binding:
             raise refusal(f"the data for input {expr.source.position}", "must be numbers", values.dtype)
         if values.size in (span, self.memory.size):
             self.memory[: values.size] = values.reshape(-1)
-        elif values.size == math.prod(desc.sizes) and element_bits(desc.data_type) >= 8:
+        elif values.size == math.prod(desc.sizes) and not desc.is_four_bit:
             view = _strided(self.memory, desc)
             view[...] = wanted = values.reshape(desc.sizes).astype(view.dtype)
             if not np.array_equal(view, wanted, equal_nan=True):

@@ -13,7 +13,7 @@ from ..ops import bits
 from ..ops.elementwise import full
 from ..ops.movement import reshape
 from ..ops.shapes import replaced
-from .tensors import TensorDesc, element_bits
+from .tensors import TensorDesc
 
 
 class Form(NamedTuple):
@@ -21,10 +21,6 @@ class Form(NamedTuple):
 
     dtype: DType
     shape: tuple[int, ...]
-
-
-def _is_packed_in_bytes(desc: TensorDesc) -> bool:
-    return element_bits(desc.data_type) < 8
 
 
 def _dense_order(desc: TensorDesc) -> list[int] | None:
@@ -40,7 +36,7 @@ def _dense_order(desc: TensorDesc) -> list[int] | None:
 
 def has_gaps(desc: TensorDesc) -> bool:
     """Whether writing the tensor leaves some of its memory as it was."""
-    return _dense_order(desc) is None and not _is_packed_in_bytes(desc)
+    return _dense_order(desc) is None and not desc.is_four_bit
 
 
 def form_of(*descs: TensorDesc) -> Form:
@@ -48,7 +44,7 @@ def form_of(*descs: TensorDesc) -> Form:
     forms = set()
     for desc in descs:
         order = _dense_order(desc)
-        if _is_packed_in_bytes(desc):
+        if desc.is_four_bit:
             forms.add(Form(DType.UINT8, (desc.span_bytes,)))
         else:
             forms.add(
@@ -61,11 +57,11 @@ def form_of(*descs: TensorDesc) -> Form:
 
 
 def read(memory: Tensor, desc: TensorDesc) -> Tensor:
-    order, is_packed = _dense_order(desc), _is_packed_in_bytes(desc)
-    if order is not None and not is_packed and (memory.dtype, memory.shape) == form_of(desc):
+    order = _dense_order(desc)
+    if order is not None and not desc.is_four_bit and (memory.dtype, memory.shape) == form_of(desc):
         return tabulate(desc.sizes, lambda *at: memory[[at[axis] for axis in order]])
     flat = bits.reinterpret(reshape(memory, [-1]), form_of(desc).dtype)
-    elements = bits.split_bits(flat, 4, desc.element_type) if is_packed else flat
+    elements = bits.split_bits(flat, 4, desc.element_type) if desc.is_four_bit else flat
     return tabulate(desc.sizes, lambda *at: elements[dot(at, desc.steps)])
 
 
@@ -79,4 +75,4 @@ def write(value: Tensor, desc: TensorDesc, earlier: Tensor | None = None) -> Ten
     else:
         base = earlier if earlier and has_gaps(desc) else full([desc.span], 0, value.dtype)
         memory = scatter(base, value.shape, lambda *at: ([dot(at, desc.steps)], value[at]), distinct=True)
-    return bits.join_bits(reshape(memory, [-1]), 4, DType.UINT8) if _is_packed_in_bytes(desc) else memory
+    return bits.join_bits(reshape(memory, [-1]), 4, DType.UINT8) if desc.is_four_bit else memory

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ir.dtypes import DType
 from ..ir.errors import Error
+from ..ir.index import dense_strides
 from .enums import TensorDataType, TensorFlags
 
 MOST_DIMENSIONS = 8
@@ -55,14 +56,6 @@ def member(field: str, kind: Any, value: Any) -> Any:
             field, f"must be {'made of' if is_flags else 'one of'} {', '.join(kind.__members__)}", repr(value)
         )
     return kind(operator.index(value))
-
-
-def packed_strides(sizes: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """With the axes laid out as `order` lists them, outermost first."""
-    strides, stride = [0] * len(sizes), 1
-    for axis in reversed(range(len(sizes)) if order is None else order):
-        strides[axis], stride = stride, stride * sizes[axis]
-    return tuple(strides)
 
 
 class TensorPolicy(enum.Enum):
@@ -112,7 +105,7 @@ class TensorDesc:
             tensor_policy = strides
             strides = None
         if strides is None and tensor_policy is TensorPolicy.interleaved_channel and len(sizes) > 2:
-            strides = packed_strides(sizes, (0, *range(2, len(sizes)), 1))
+            strides = dense_strides(sizes, (0, *range(2, len(sizes)), 1))
         if strides is not None:
             strides = [whole_number("each of Strides", stride) for stride in listed("Strides", strides)]
             if len(strides) != len(sizes):
@@ -148,13 +141,17 @@ class TensorDesc:
         return element_type(self.data_type)
 
     @property
+    def is_four_bit(self) -> bool:
+        return self.data_type in _NIBBLES
+
+    @property
     def is_owned(self) -> bool:
         return TensorFlags.OWNED_BY_DML in self.flags
 
     @property
     def steps(self) -> tuple[int, ...]:
         """The strides, spelled out, with 0 for an axis of size 1."""
-        strides = packed_strides(self.sizes) if self.strides is None else self.strides
+        strides = dense_strides(self.sizes) if self.strides is None else self.strides
         return tuple(stride * (size > 1) for size, stride in zip(self.sizes, strides, strict=True))
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -255,10 +256,13 @@ class Block:
     results: tuple[Tensor, ...]
     updates: Mapping[int, int] = field(default_factory=dict)
 
+    def uses(self) -> Counter[Tensor]:
+        """How many nodes and results read each tensor, in order of first use."""
+        return Counter([*(tensor for node in self.nodes for tensor in node.inputs), *self.results])
+
     def captured(self) -> list[Tensor]:
         defined = {*self.parameters, *(tensor for node in self.nodes for tensor in node.outputs)}
-        used = (*(tensor for node in self.nodes for tensor in node.inputs), *self.results)
-        return [tensor for tensor in dict.fromkeys(used) if tensor not in defined]
+        return [tensor for tensor in self.uses() if tensor not in defined]
 
     def every_node(self) -> Iterator[Node]:
         for node in self.nodes:

@@ -275,8 +275,12 @@ def slope(size: Size, atom: Atom) -> Size | None:
     return from_terms(result)
 
 
-def dense_strides(shape: Sequence[Size]) -> Shape:
-    return tuple(volume(shape[axis + 1 :]) for axis in range(len(shape)))
+def dense_strides(shape: Sequence[Any], order: Sequence[int] | None = None) -> tuple[Any, ...]:
+    """With the dimensions laid out as `order` lists them, outermost first. The default is row-major."""
+    strides, stride = [0] * len(shape), 1
+    for dimension in reversed(range(len(shape)) if order is None else order):
+        strides[dimension], stride = stride, stride * shape[dimension]
+    return tuple(strides)
 
 
 def dot(positions: Sequence[Size], strides: Sequence[Size]) -> Size:

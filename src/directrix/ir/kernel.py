@@ -69,8 +69,7 @@ class Kernel:
     alone; if `ordered`, they must run in row-major order.
 
     A kernel with a `product` has the grid (batch, row, column), and contracts over (tap, depth), and for bytes
-    then over the four in a word. Its left operand
-    does not depend on the column, nor its right one on the row.
+    then over the four in a word. Its left operand does not depend on the column, nor its right one on the row.
     """
 
     grid: tuple[Axis, ...]

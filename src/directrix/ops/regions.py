@@ -12,7 +12,20 @@ from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Shape, Size
 from ..ir.loops import Scalars, fold, reduce
-from ..ir.scalar import TRUE, Operand, Scalar, apply, as_scalar, const, from_index, maximum, minimum, pick, select
+from ..ir.scalar import (
+    TRUE,
+    Operand,
+    Scalar,
+    apply,
+    as_scalar,
+    const,
+    from_index,
+    is_nan,
+    maximum,
+    minimum,
+    pick,
+    select,
+)
 from .activations import clip
 from .elementwise import cast, full
 from .functions import floor_divide, round_half_away
@@ -135,7 +148,7 @@ class RoiAlign:
 
         def step(row: Scalar, column: Scalar, *best: Scalar) -> Sequence[Scalar]:
             value = self._value(x, at, row, column)
-            wins = (value > best[0]) | value.differs(value)
+            wins = (value > best[0]) | is_nan(value)
             return [select(wins, new, old) for new, old in zip((value, row, column), best, strict=True)]
 
         start = [const(-math.inf, _REAL), const(0, _WHOLE), const(0, _WHOLE)]

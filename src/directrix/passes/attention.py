@@ -6,7 +6,6 @@ again, which costs a GPU less than two more kernels and their traffic. Any row f
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,7 +53,7 @@ def _fused(node: Map, private: Mapping[Tensor, Any]) -> tuple[Node, Node, Node] 
 
 
 def fuse_attention(block: Block) -> Block:
-    readers = Counter([*block.results, *(tensor for node in block.nodes for tensor in node.inputs)])
+    readers = block.uses()
     maps = [node for node in block.nodes if isinstance(node, Map)]
     private = {node.output: node for node in maps if readers[node.output] == 1}
     changes: dict[Node, Node | None] = {}

@@ -79,7 +79,7 @@ def _takes_reduction(site: Site) -> bool:
 
 def _heirs(block: Block, kind: type[Looping]) -> set[Tensor]:
     """The tensors that hold a loop of this kind, or an element-wise function through which all its uses pass."""
-    readers = Counter([*block.results, *(tensor for node in block.nodes for tensor in node.inputs)])
+    readers = block.uses()
     heirs: set[Tensor] = set()
     ancestor: dict[Tensor, Tensor] = {}
     # For each ancestor, the reads of its descendants that are still to come.

@@ -26,12 +26,6 @@ class Placement(NamedTuple):
         return dot(index, self.strides)
 
 
-def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
-    """Dense strides, with the dimensions laid out as `order` lists them, outermost first."""
-    by_dimension = dict(zip(order, dense_strides([shape[dimension] for dimension in order]), strict=True))
-    return tuple(by_dimension[dimension] for dimension in range(len(shape)))
-
-
 def moves(position: Size, axis: Axis) -> bool:
     """Whether `axis` steps through `position`, rather than only choosing the data that it is looked up in."""
     return any(expr is axis for expr in walk([position], lambda expr: not isinstance(expr, Lookup)))
@@ -50,7 +44,7 @@ class Layouts:
         key = self._home(tensor) if contents is None else (tensor, order)
         if key not in self._placements:
             buffer = Buffer(tensor.dtype, tensor.size, None if contents is None else contents.transpose(order))
-            self._placements[key] = Placement(buffer, strides_in_order(tensor.shape, order))
+            self._placements[key] = Placement(buffer, dense_strides(tensor.shape, order))
         return self._placements[key]
 
     def is_placed(self, tensor: Tensor) -> bool:

@@ -15,7 +15,7 @@ from ..ir.dtypes import DType
 from ..ir.graph import Block, Node, Sort, Tensor
 from ..ir.index import Size, ceil_div, least
 from ..ir.loops import fold, reduce
-from ..ir.scalar import Scalar, const, from_index, minimum, pick, reaches, select, to_index
+from ..ir.scalar import Scalar, const, from_index, is_nan, minimum, pick, reaches, select, to_index
 from .expansion import expand
 
 _ITEM = DType.INT64
@@ -29,7 +29,7 @@ def _ordinal(key: Scalar, descending: bool) -> Scalar:
     signed = key.dtype.signed
     if key.dtype.is_float:
         bits = key.reinterpret(signed)
-        key = select(key.differs(key), signed.highest, select(bits < 0, -(bits & signed.highest), bits))
+        key = select(is_nan(key), signed.highest, select(bits < 0, -(bits & signed.highest), bits))
     elif key.dtype.kind != "i":
         key = key.to(signed) ^ signed.lowest
     return ~key if descending else key

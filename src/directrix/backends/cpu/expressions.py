@@ -230,9 +230,8 @@ class Emitter(Evaluator[Value]):
             lanes = self.lanes(offset, value, when)
             stored = self.code.convert("zext", self(value), memory_type(value.dtype))
         address, shared, mask, places = self._locate(store.buffer, offset, when, lanes)
-        stored = (
-            _spread(self.code, self.code.splat(stored, lanes), places) if places else self.code.splat(stored, lanes)
-        )
+        stored = self.code.splat(stored, lanes)
+        stored = _spread(self.code, stored, places) if places else stored
         with self.code.when(shared) if shared else nullcontext():
             self.code.store(stored, address, mask)
 

@@ -86,12 +86,7 @@ class _InBlocks(OperatorDesc):
         )
         for at, (desc, side) in enumerate(zip(self.QuantizationTensors, (reals, levels), strict=False)):
             types = [side.data_type] if side else _LEVELS if at else FLOATS
-            self.require(
-                f"QuantizationTensors[{at}].DataType",
-                desc.data_type in types,
-                f"must be {' or '.join(kind.name for kind in types)}",
-                desc.data_type,
-            )
+            self.require_type(f"QuantizationTensors[{at}]", desc, types)
             divides = all(size % count == 0 for size, count in zip(x.shape, desc.sizes, strict=True))
             self.require(f"QuantizationTensors[{at}].Sizes", divides, f"must divide {list(x.shape)}", desc.sizes)
         scale, *zero = (quantization.in_blocks(parameter, x.shape) for parameter in given)

@@ -49,13 +49,7 @@ class ReduceDesc(OperatorDesc, number=55, types=NUMBERS):
             given,
         )
         if self.OutputTensor is not None:
-            types, declared = INDICES if is_position else [given], self.OutputTensor.data_type
-            self.require(
-                "OutputTensor.DataType",
-                declared in types,
-                f"must be {' or '.join(kind.name for kind in types)}",
-                declared,
-            )
+            self.require_type("OutputTensor", self.OutputTensor, INDICES if is_position else [given])
         if is_position:
             positions = reductions.arg_extreme(x, self.axes(x.rank), True, self.Function is ReduceFunction.ARGMAX)
             return cast(positions, self.output_type(inferred=DType.UINT32))
