@@ -79,7 +79,7 @@ def info(path: ModelPath) -> None:
     rows = [("input", port.name, port.type) for port in model.inputs]
     rows += (("output", port.name, port.type) for port in model.outputs)
     rows += (("metadata", key, value) for key, value in model.metadata.items())
-    print_rows([*rows, *([("description", "", model.description)] if model.description else [])])
+    print_rows([*rows, *model.details, *([("description", "", model.description)] if model.description else [])])
 
 
 def _sample(port: Port, sizes: dict[Any, int]) -> np.ndarray:

@@ -83,9 +83,10 @@ class Context:
         self._inputs, self._outputs, self._kept, self._results, self._replay = {}, {}, set(), {}, None
 
     def reset(self) -> None:
-        """Sets the state that the model keeps between evaluations back to zeros."""
+        """Sets the state that the model keeps between evaluations back to its start."""
         ports: Any = self._signature.state
-        self._state: list[Array] = [DeviceArray.of(self._device, np.zeros(port.shape, port.dtype)) for port in ports]
+        starts = (np.full(port.shape, self._signature.initial_state.get(port.name, 0), port.dtype) for port in ports)
+        self._state: list[Array] = [DeviceArray.of(self._device, start) for start in starts]
         self._replay = None
 
     def cancel(self) -> None:

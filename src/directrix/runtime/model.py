@@ -52,6 +52,7 @@ class Model:
         self.outputs: tuple[Port, ...] = signature.outputs
         self.description: str = signature.description
         self.metadata: Mapping[str, str] = signature.metadata
+        self.details = signature.details
 
     @property
     def device(self) -> str:

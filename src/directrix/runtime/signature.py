@@ -37,7 +37,10 @@ class Port:
 
 @dataclass(frozen=True)
 class Signature:
-    """`state` lives in each context and starts as zeros. `in_place` maps an output to the input that it overwrites."""
+    """`state` lives in each context, and starts as `initial_state` or as zeros.
+
+    `in_place` maps an output to the input that it overwrites. `details` are rows that describe the file's contents.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -45,3 +48,5 @@ class Signature:
     in_place: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    initial_state: Mapping[str, np.ndarray] = field(default_factory=dict)
+    details: tuple[tuple[str, str, str], ...] = ()
