@@ -1,4 +1,4 @@
-"""ONNX's element-wise operators and constants."""
+"""ONNX's element-wise operators."""
 
 from __future__ import annotations
 
@@ -7,22 +7,18 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
-from ..ir.build import constant, copy, measure, require, tabulate
-from ..ir.dtypes import DType
+from ..ir.build import measure, tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import at_least, concrete, shown
+from ..ir.guards import concrete
 from ..ir.index import Size, ceil_div, greatest
 from ..ir.known import sizes_in
-from ..ir.scalar import Scalar, apply, as_scalar, from_index, is_nan, maximum, minimum, select
+from ..ir.scalar import Scalar, apply, as_scalar, from_index, maximum, minimum, select
 from ..ops import activations
-from ..ops.elementwise import arithmetic, cast, elementwise, full
+from ..ops.elementwise import arithmetic, elementwise
 from ..ops.functions import power, sign
 from ..ops.shapes import only_element
 from .registry import operator
-from .tensors import element_type
 
 _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
     **{name: partial(apply, name.lower()) for name in ("Abs", "Neg", "Sqrt", "Exp", "Log", "Tanh", "Erf")},
@@ -30,7 +26,6 @@ _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
     "Reciprocal": lambda x: 1 / x,
     "Not": lambda x: ~x,
     "BitwiseNot": lambda x: ~x,
-    "IsNaN": is_nan,
     "Sign": sign,
     "Relu": activations.relu,
     "Sigmoid": activations.sigmoid,
@@ -80,11 +75,6 @@ def _where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     return elementwise(select, condition, if_true, if_false)
 
 
-@operator("IsInf")
-def _is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    return arithmetic(lambda v: (v.equals(math.inf) & detect_positive) | (v.equals(-math.inf) & detect_negative), x)
-
-
 @operator("Clip")
 def _clip(
     x: Tensor, low: Tensor | None = None, high: Tensor | None = None, *, min: float = -math.inf, max: float = math.inf
@@ -115,58 +105,6 @@ def _hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor
 @operator("Gelu")
 def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return arithmetic(activations.gelu_tanh if approximate == "tanh" else activations.gelu, x)
-
-
-@operator("Cast")
-def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, element_type(to))
-
-
-@operator("CastLike")
-def _cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, like.dtype)
-
-
-@operator("Identity")
-def _identity(x: Tensor) -> Tensor:
-    return x
-
-
-@operator("Dropout")
-def _dropout(
-    x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, *, ratio: float = 0.5, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    mask = full(x.shape, True, DType.BOOL)
-    if training is None:
-        return x, mask
-    is_inert = ~only_element(training) | (only_element(rate).equals(0) if rate else False)
-    return require(copy(x), is_inert, "dropout in training mode is not supported"), mask
-
-
-@operator("Constant")
-def _constant(
-    *,
-    value: np.ndarray | None = None,
-    value_float: float | None = None,
-    value_floats: list[float] | None = None,
-    value_int: int | None = None,
-    value_ints: list[int] | None = None,
-) -> Tensor:
-    choices = [(value, None), (value_float, DType.FLOAT32), (value_floats, DType.FLOAT32)]
-    given = [
-        choice for choice in (*choices, (value_int, DType.INT64), (value_ints, DType.INT64)) if choice[0] is not None
-    ]
-    if len(given) != 1:
-        raise Error("it must have exactly one value")
-    return constant(*given[0])
-
-
-@operator("ConstantOfShape")
-def _constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
-    sizes, element = sizes_in(shape), only_element(constant(np.float32(0) if value is None else value))
-    if not all(at_least(size, 0) for size in sizes):
-        raise Error(f"{shown(sizes)} is not a valid shape")
-    return tabulate(sizes, lambda *_: element)
 
 
 @operator("Range")

@@ -14,6 +14,7 @@ from ..ops.elementwise import cast
 from ..ops.movement import reshape
 from ..ops.shapes import axis_in, require_rank, require_shape
 from ..ops.windows import Window
+from . import casts, random, sequences  # noqa: F401 (they fill the table)
 from .registry import choice, operator
 from .tensors import element_type
 
