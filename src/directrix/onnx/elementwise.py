@@ -8,27 +8,29 @@ from functools import partial, reduce
 from typing import Any
 
 from ..ir.build import measure, tabulate
+from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
 from ..ir.index import Size, ceil_div, greatest
 from ..ir.known import sizes_in
 from ..ir.scalar import Scalar, apply, as_scalar, from_index, maximum, minimum, select
-from ..ops import activations
+from ..ops import activations, functions
 from ..ops.elementwise import arithmetic, elementwise
-from ..ops.functions import power, sign
 from ..ops.shapes import only_element
-from .registry import operator
+from .registry import choice, operator
 
 _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
     **{name: partial(apply, name.lower()) for name in ("Abs", "Neg", "Sqrt", "Exp", "Log", "Tanh", "Erf")},
-    **{name: partial(apply, name.lower()) for name in ("Floor", "Ceil", "Round")},
+    **{name: partial(apply, name.lower()) for name in ("Floor", "Ceil", "Round", "Sin", "Cos", "Expm1", "Log1p")},
+    **{name: getattr(functions, name.lower()) for name in ("Tan", "Asin", "Acos", "Atan", "Sign")},
+    **{name: getattr(functions, name.lower()) for name in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh")},
     "Reciprocal": lambda x: 1 / x,
     "Not": lambda x: ~x,
     "BitwiseNot": lambda x: ~x,
-    "Sign": sign,
     "Relu": activations.relu,
     "Sigmoid": activations.sigmoid,
+    "Mish": activations.mish,
     "Softplus": activations.softplus,
     "Softsign": activations.softsign,
     "HardSwish": lambda x: x * activations.hard_sigmoid(x, 1 / 6, 0.5),
@@ -51,6 +53,23 @@ _VARIADIC: dict[str, Callable[..., Scalar]] = {
 }
 
 
+# Activations, and the defaults of their attributes.
+TUNABLE: dict[str, tuple[Callable[..., Scalar], dict[str, float]]] = {
+    "LeakyRelu": (activations.leaky_relu, {"alpha": 0.01}),
+    "ThresholdedRelu": (activations.thresholded_relu, {"alpha": 1.0}),
+    "Elu": (activations.elu, {"alpha": 1.0}),
+    "Celu": (activations.celu, {"alpha": 1.0}),
+    "Selu": (activations.selu, {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875}),
+    "HardSigmoid": (activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "Swish": (activations.swish, {"alpha": 1.0}),
+}
+
+
+def _tuned(name: str, x: Tensor, **attributes: float) -> Tensor:
+    function, defaults = TUNABLE[name]
+    return arithmetic(lambda value: function(value, *(defaults | attributes).values()), x)
+
+
 def _register(name: str, function: Callable[..., Scalar]) -> None:
     if name in _UNARY:
         operator(name)(lambda x: arithmetic(function, x))
@@ -63,11 +82,23 @@ def _register(name: str, function: Callable[..., Scalar]) -> None:
 for _table in (_UNARY, _BINARY, _VARIADIC):
     for _name in _table:
         _register(_name, _table[_name])
+for _name in TUNABLE:
+    operator(_name)(partial(_tuned, _name))
 
 
 @operator("Pow")
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
-    return elementwise(power, base, exponent)
+    return elementwise(functions.power, base, exponent)
+
+
+@operator("Mod")
+def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return arithmetic(partial(apply, "rem") if fmod else functions.floor_remainder, a, b)
+
+
+@operator("BitShift")
+def _bit_shift(x: Tensor, amounts: Tensor, *, direction: str) -> Tensor:
+    return arithmetic(partial(apply, choice("direction", direction, {"LEFT": "shl", "RIGHT": "shr"})), x, amounts)
 
 
 @operator("Where")
@@ -87,19 +118,10 @@ def _clip(
     )
 
 
-@operator("LeakyRelu")
-def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return arithmetic(lambda value: activations.leaky_relu(value, alpha), x)
-
-
-@operator("Elu")
-def _elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return arithmetic(lambda value: activations.elu(value, alpha), x)
-
-
-@operator("HardSigmoid")
-def _hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return arithmetic(lambda value: activations.hard_sigmoid(value, alpha, beta), x)
+@operator("Shrink")
+def _shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    real = x.dtype.widened if x.dtype.is_float else DType.FLOAT64
+    return elementwise(lambda value: activations.shrink(value.to(real), bias, lambd).to(x.dtype), x)
 
 
 @operator("Gelu")

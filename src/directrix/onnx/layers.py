@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.index import Size, flatten
+from ..ir.index import Size, flatten, greatest
 from ..ops import linear, normalization, pooling, reductions
-from ..ops.convolution import convolve
+from ..ops.convolution import convolve, convolve_transposed
+from ..ops.einsum import einsum
 from ..ops.elementwise import cast
 from ..ops.movement import reshape
 from ..ops.shapes import axis_in, require_rank, require_shape
 from ..ops.windows import Window
-from . import casts, random, sequences  # noqa: F401 (they fill the table)
+from . import casts, random, resize, sequences  # noqa: F401 (they fill the table)
 from .registry import choice, operator
 from .tensors import element_type
 
@@ -40,6 +42,11 @@ def _gemm(
     return cast(linear.gemm(a, b, c, alpha, beta, bool(transA) and a.rank > 1, bool(transB)), a.dtype)
 
 
+@operator("Einsum")
+def _einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
+    return einsum(equation, first, *rest)
+
+
 def _window(
     x: Tensor,
     kernel_shape: Sequence[Size],
@@ -61,6 +68,32 @@ def _conv(
     x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int = 1, kernel_shape: Sequence[int] = (), **geometry: Any
 ) -> Tensor:
     return convolve(x, w, b, _window(x, kernel_shape or w.shape[2:], **geometry), group)
+
+
+@operator("ConvTranspose")
+def _conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[Size] = (),
+    **geometry: Any,
+) -> Tensor:
+    window, rank = _window(x, kernel_shape or w.shape[2:], auto_pad, **geometry), x.rank - 2
+    if len(output_padding) not in (0, rank) or len(output_shape) not in (0, rank, x.rank):
+        raise Error(f"output_padding and output_shape must each cover {rank} spatial axes")
+    if auto_pad.startswith("SAME") and not output_shape:
+        output_shape = [size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True)]
+    if not output_shape:
+        return convolve_transposed(x, w, b, window, group, window.input_shape(x.shape[2:], output_padding))
+    spatial = tuple(output_shape[-rank:])
+    unpadded = replace(window, before=[0] * rank, after=[0] * rank).input_shape(x.shape[2:], output_padding)
+    totals = [greatest(whole - size, 0) for whole, size in zip(unpadded, spatial, strict=True)]
+    return convolve_transposed(x, w, b, window.padded_by(totals, auto_pad != "SAME_UPPER"), group, spatial)
 
 
 @operator("MaxPool")

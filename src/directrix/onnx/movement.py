@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir.build import require, tabulate
+from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Size, ceil_div, volume
 from ..ir.known import sizes_in
+from ..ir.loops import reduce
 from ..ir.scalar import const
 from ..ops import indexing, movement
-from ..ops.elementwise import from_sizes
-from ..ops.shapes import axes_in, axis_in, only_element, replaced
+from ..ops.elementwise import cast, from_sizes, full
+from ..ops.shapes import axes_in, axis_in, only_element, replaced, require_rank, require_shape
 from .registry import choice, integers, operator, sizes
+from .tensors import element_type
 
 _COMBINERS = {"none": None, **{name: name for name in ("add", "mul", "max", "min", "mean")}}
 
@@ -164,3 +168,57 @@ def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int 
 @operator("ScatterND")
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     return indexing.scatter_nd(x, indices, updates, choice("reduction", reduction, _COMBINERS))
+
+
+@operator("Scatter")
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
+    return indexing.scatter_elements(x, indices, updates, axis)
+
+
+@operator("Trilu")
+def _trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    return indexing.triangle(x, only_element(k) if k else const(0, DType.INT64), bool(upper))
+
+
+@operator("OneHot")
+def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    only_element(depth)
+    require_shape(values, "values", [2])
+    axis, (count,) = axis_in(axis, indices.rank + 1), _counts(cast(depth, DType.INT64))
+    indices = cast(indices, DType.INT64) if indices.dtype.is_float else indices
+    return indexing.one_hot(movement.unsqueeze(indices, [axis]), axis, count, values[0], values[1])
+
+
+@operator("EyeLike")
+def _eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    require_rank(x, "the input", 2, 2)
+    zeros = full(x.shape, 0, element_type(dtype) if dtype else x.dtype)
+    return indexing.fill_diagonals(zeros, const(1, zeros.dtype), k, k + 1)
+
+
+@operator("ReverseSequence")
+def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require_rank(x, "the input", 2)
+    if {batch_axis, time_axis} != {0, 1}:
+        raise Error("batch_axis and time_axis must be 0 and 1, in either order")
+    require_shape(lengths, "sequence_lens", [x.shape[batch_axis]])
+    fits = reduce("and", lengths.shape, lambda at: (lengths[at] >= 0) & (lengths[at] <= x.shape[time_axis]))
+    lines = tabulate(replaced(x.shape, time_axis, 1), lambda *at: lengths[at[batch_axis]])
+    return require(indexing.reverse_subsequences(x, lines, time_axis), fits, "a sequence length is out of range")
+
+
+@operator("DepthToSpace")
+def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return movement.depth_to_space(x, blocksize, _is_depth_first(x, blocksize, mode))
+
+
+@operator("SpaceToDepth")
+def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return movement.space_to_depth(x, blocksize, _is_depth_first(x, blocksize, mode))
+
+
+def _is_depth_first(x: Tensor, blocksize: int, mode: str) -> bool:
+    require_rank(x, "the input", 4, 4)
+    if blocksize < 1:
+        raise Error("blocksize must be at least 1")
+    return choice("mode", mode, {"DCR": True, "CRD": False})

@@ -51,6 +51,26 @@ def gelu_tanh(x: Scalar) -> Scalar:
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
 
 
+def selu(x: Scalar, alpha: float, gamma: float) -> Scalar:
+    return gamma * elu(x, alpha)
+
+
+def thresholded_relu(x: Scalar, alpha: float) -> Scalar:
+    return select(x > alpha, x, 0)
+
+
+def scaled_tanh(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return alpha * tanh(beta * x)
+
+
+def swish(x: Scalar, alpha: float) -> Scalar:
+    return x * sigmoid(alpha * x)
+
+
+def mish(x: Scalar) -> Scalar:
+    return x * tanh(softplus(x))
+
+
 def celu(x: Scalar, alpha: float) -> Scalar:
     return select(x < 0, alpha * apply("expm1", x / alpha), x)
 

@@ -6,8 +6,8 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import equal, shown
-from ..ir.index import Shape, Size, ceil_div, volume
+from ..ir.guards import at_least, equal, is_decidable, shown
+from ..ir.index import Shape, Size, ceil_div, greatest, volume
 from ..ir.loops import contract
 from ..ir.scalar import Scalar, select
 from .linear import accumulator
@@ -54,7 +54,16 @@ def convolve_transposed(
 ) -> Tensor:
     """The transpose of `convolve` on a `spatial` input. `weights` is [channels, filters per group, *window]."""
     require_one_type(x, weights)
-    wide, depth, filters = accumulator(x.dtype), x.shape[1] // groups, weights.shape[1]
+    require_rank(weights, "the weights", x.rank, x.rank)
+    if groups < 1 or not equal(x.shape[1] % groups, 0):
+        raise Error(f"{groups} group(s) do not fit an input of {shown(x.shape)}")
+    wide, depth, filters = accumulator(x.dtype), weights.shape[0] // groups, weights.shape[1]
+    require_shape(weights, "the weights", (x.shape[1], filters, *window.sizes))
+    if bias is not None:
+        require_shape(bias, "the bias", [filters * groups])
+    if not all(at_least(size, 0) for size in spatial if is_decidable(size)):
+        raise Error(f"padding crops more than there is: the output's spatial shape would be {shown(spatial)}")
+    spatial = tuple(greatest(size, 0) for size in spatial)
 
     def element(image: Size, output: Size, *position: Size) -> Scalar:
         def factors(channel: Size, *number: Size) -> tuple[Scalar, Scalar]:

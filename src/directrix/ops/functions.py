@@ -42,7 +42,8 @@ def floor_divide(a: Scalar, b: Scalar) -> Scalar:
 def floor_remainder(a: Scalar, b: Scalar) -> Scalar:
     """With the sign of `b`, as Python's `%`."""
     rest = apply("rem", a, b)
-    return select(_remainder_crosses_zero(a, b), rest + b, rest)
+    rest = select(_remainder_crosses_zero(a, b), rest + b, rest)
+    return select(rest.equals(0), select(b < 0, -0.0, const(0, b.dtype)), rest) if a.dtype.is_float else rest
 
 
 def midpoint(a: Scalar, b: Scalar) -> Scalar:

@@ -162,3 +162,14 @@ def fill_diagonals(x: Tensor, value: Scalar, begin: int, end: int) -> Tensor:
         return select(is_past_begin | is_before_end if begin > end else is_past_begin & is_before_end, value, x[at])
 
     return tabulate(x.shape, element)
+
+
+def triangle(x: Tensor, diagonal: Scalar, is_upper: bool) -> Tensor:
+    """Zeros below or above the elements whose `column - row` is `diagonal`."""
+    require_rank(x, "the input", 2)
+
+    def element(*at: Size) -> Scalar:
+        here = from_index(at[-1] - at[-2])
+        return select(here >= diagonal if is_upper else here <= diagonal, x[at], 0)
+
+    return tabulate(x.shape, element)

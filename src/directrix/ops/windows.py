@@ -36,6 +36,10 @@ class Window:
             greatest((ceil_div(size, stride) - 1) * stride + span - size, 0)
             for size, stride, span in zip(shape, self.strides, self.spans, strict=True)
         ]
+        return self.padded_by(totals, extra_first)
+
+    def padded_by(self, totals: Sequence[Size], extra_first: bool) -> Window:
+        """With each axis's total shared between its ends."""
         smaller, larger = [amount // 2 for amount in totals], [ceil_div(amount, 2) for amount in totals]
         return (
             replace(self, before=larger, after=smaller) if extra_first else replace(self, before=smaller, after=larger)
@@ -57,6 +61,13 @@ class Window:
             count = room // stride + 1
             result.append(greatest(least(count, ceil_div(size + before, stride)) if round_up else count, 0))
         return tuple(result)
+
+    def input_shape(self, shape: Shape, extra: Sequence[int] = ()) -> Shape:
+        """The least shape whose `output_shape` is `shape`, plus any `extra`."""
+        columns = zip(shape, self.strides, self.spans, self.before, self.after, extra or [0] * len(shape), strict=True)
+        return tuple(
+            (size - 1) * stride + span - start - end + more for size, stride, span, start, end, more in columns
+        )
 
     def source(self, position: Sequence[Size], tap: Sequence[Size]) -> Shape:
         """The input position under `tap` of the window at `position`."""

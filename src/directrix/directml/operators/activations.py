@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from ...ir.graph import Tensor
-from ...ir.scalar import Scalar, select
+from ...ir.scalar import Scalar
 from ...ops import activations as functions
 from ...ops import normalization, reductions
 from ...ops.elementwise import arithmetic
@@ -87,7 +87,7 @@ class ActivationThresholdedReluDesc(_Fusable, number=52):
     Alpha: Float = 1.0
 
     def function(self, x: Scalar) -> Scalar:
-        return select(x > self.Alpha, x, 0)
+        return functions.thresholded_relu(x, self.Alpha)
 
 
 class ActivationEluDesc(_Fusable, number=35):
@@ -110,7 +110,7 @@ class ActivationScaledEluDesc(_Fusable, number=45):
     Gamma: Float = 1.0507010
 
     def function(self, x: Scalar) -> Scalar:
-        return self.Gamma * functions.elu(x, self.Alpha)
+        return functions.selu(x, self.Alpha, self.Gamma)
 
 
 class ActivationSigmoidDesc(_Fusable, number=47):
@@ -136,7 +136,7 @@ class ActivationScaledTanhDesc(_Fusable, number=46):
     Beta: Float = 0.5
 
     def function(self, x: Scalar) -> Scalar:
-        return self.Alpha * functions.tanh(self.Beta * x)
+        return functions.scaled_tanh(x, self.Alpha, self.Beta)
 
 
 class ActivationSoftplusDesc(_Fusable, number=49):
@@ -177,7 +177,7 @@ class ActivationSwishDesc(PointwiseDesc, number=167, in_place=True):
     SigmoidInputScale: Float = 1.0
 
     def function(self, x: Scalar) -> Scalar:
-        return x * functions.sigmoid(self.SigmoidInputScale * x)
+        return functions.swish(x, self.SigmoidInputScale)
 
 
 class ActivationHardSwishDesc(PointwiseDesc, number=168, in_place=True):

@@ -89,10 +89,7 @@ class ConvolutionDesc(FilteringDesc, number=53, ranks=range(3, 6)):
 
         self.require_sizes("FilterTensor", (x.shape[1], *weights.shape[1:]))
         window = self.unchecked_window(x.rank - 2, weights.shape[2:], "FilterTensor.Sizes")
-        columns = zip(x.shape[2:], window.strides, window.spans, window.before, window.after, extra, strict=True)
-        least: list[Any] = [
-            (size - 1) * stride + span - start - end + more for size, stride, span, start, end, more in columns
-        ]
+        least: Any = list(window.input_shape(x.shape[2:], extra))
         spatial = self.output_sizes(inferred=(1, 1, *least))[2:]
         # Like OutputPadding, a larger output picks among the inputs that the forward convolution would shrink alike.
         most = [

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...ir.dtypes import DType
 from ...ir.graph import Tensor
+from ...ir.index import Size
+from ...ir.scalar import Scalar, as_scalar
 from ...ops.resampling import Grid, resample
 from .. import enums
 from ..descs import OperatorDesc
@@ -20,13 +22,26 @@ _HALF_PIXEL = {"InputPixelOffsets": 0.5, "OutputPixelOffsets": -0.5}
 _LEAST_ANTIALIASED_SCALE = 2.0**-16
 
 
+def _grid(
+    inputs: int, outputs: int, scale: float, input_offset: float, output_offset: float, method: str, antialiases: bool
+) -> Grid | None:
+    if inputs == outputs and scale == 1 and input_offset == -output_offset:
+        return None
+
+    def centre(output: Size) -> Scalar:
+        return (as_scalar(output, DType.FLOAT32) - output_offset) / scale - input_offset
+
+    grown, per = float(scale).as_integer_ratio() if antialiases and scale < 0.5 else (1, 1)
+    return Grid(inputs, outputs, centre, method, (per, grown))
+
+
 class SamplingDesc(OperatorDesc, ranks=range(1, 5), fillers=_HALF_PIXEL):
     def scales(self, rank: int) -> Sequence[float]:
         scales = self.entries("Scales", rank)
         self.require("Scales", all(0 < scale < math.inf for scale in scales), "must be positive and finite")
         return scales
 
-    def grids(self: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Grid]:
+    def grids(self: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Grid | None]:
         rank = len(inputs)
         offsets = (
             self.entries(field, rank) if hasattr(self, field) else [offset] * rank
@@ -34,12 +49,10 @@ class SamplingDesc(OperatorDesc, ranks=range(1, 5), fillers=_HALF_PIXEL):
         )
         method = {None: "nearest", 0: "ceil", 1: "floor"}[getattr(self, "RoundingDirection", None)]
         method = "linear" if self.InterpolationMode else method
-        columns: Any = zip(inputs, outputs, self.scales(rank), *offsets, [method] * rank, strict=True)
-        grids = [Grid(*column) for column in columns]
-        if method == "linear" and getattr(self, "Antialiased", False):
+        columns: Any = zip(inputs, outputs, self.scales(rank), *offsets, strict=True)
+        if antialiases := method == "linear" and getattr(self, "Antialiased", False):
             self.require("Scales", min(self.Scales) >= _LEAST_ANTIALIASED_SCALE, "must be at least 2**-16 to antialias")
-            return [replace(grid, method="antialias") if grid.scale < 0.5 else grid for grid in grids]
-        return grids
+        return [_grid(*column, method=method, antialiases=antialiases) for column in columns]  # type: ignore[misc]
 
 
 class _Resampling(SamplingDesc, UnaryDesc, types=NUMBERS):
