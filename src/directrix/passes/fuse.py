@@ -14,7 +14,7 @@ from ..ir.expr import walk
 from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis, nonnegative, points, typical
 from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
-from .inline import absorb, contains, divides, inlined, is_cheap, is_view
+from .inline import absorb, contains, divides, inlined, is_cheap, is_view, unpacks
 from .nest import ordered_axes, row_axes, split_axes
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
@@ -112,6 +112,8 @@ def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_
         operands = [inlined(site.load, producer) for site in sites if isinstance(site.loop, Contract)]
         # A product can write in any arrangement for free, but reads best along plain strides.
         return all(isinstance(operand, Load) and not (is_epilogue and divides(operand)) for operand in operands)
+    if unpacks(value) and all(isinstance(site.loop, Contract | None) for site in sites):
+        return True
     if is_epilogue or contains([value], Contract | Scan):
         return False
     if any(site.reader is not first.reader for site in sites) or not _has_room(first.reader):

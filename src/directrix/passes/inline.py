@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..ir.expr import rewrite, substitute, walk
-from ..ir.graph import Load, Map, Node
+from ..ir.graph import Load, Map, Node, loads
 from ..ir.index import Quotient, Remainder, nonnegative
 from ..ir.loops import Looping
 from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
@@ -35,6 +35,13 @@ def is_cheap(value: Scalar) -> bool:
     reads = sum(isinstance(expr, Load) for expr in exprs)
     is_plain = not any(isinstance(expr, Looping | Lookup) for expr in exprs)
     return is_plain and len(operations) <= 4 and reads <= 2 and _COSTLY.isdisjoint(operations)
+
+
+def unpacks(value: Scalar) -> bool:
+    """Whether `value` picks a field out of a word by its position, and so is many times the size of what it reads."""
+    shifts = (expr.operands for expr in walk([value]) if isinstance(expr, Apply) and expr.operation == "shr")
+    picks = any(isinstance(word, Load) and amount.free and not loads([amount]) for word, amount in shifts)
+    return picks and not contains([value], Looping)
 
 
 def zero_outside(load: Load, value: Scalar) -> Scalar:

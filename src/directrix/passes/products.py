@@ -17,7 +17,7 @@ from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typic
 from ..ir.kernel import Read
 from ..ir.loops import Contract, Looping, Reduce, monoid
 from ..ir.scalar import TRUE, Apply, Scalar, const, reaches, select
-from .inline import contains
+from .inline import contains, unpacks
 from .layout import Layouts
 from .machine import Machine
 from .nest import Axes, Exprs, are_adjacent, flatten_axes
@@ -25,6 +25,7 @@ from .nest import Axes, Exprs, are_adjacent, flatten_axes
 _FEWEST_COLUMNS = 4
 _SHORT_DEPTH = 16
 _WORD = 4
+_MOST_FIELDS = 8
 _WIDEST_BOX = 1 << 32
 
 # Stores `value` for each point of `axes`, row-major, ahead of the kernel.
@@ -161,12 +162,40 @@ def _ready_bytes(product: Product, layouts: Layouts, width: int, stage: Stage) -
     return byte
 
 
+def _within_word(product: Product) -> Axes:
+    """The axis of the contraction that counts the fields of a packed word of the right operand, if there is one."""
+    addressed = free(*loads([product.right]))
+    fields = [axis for axis in product.contraction.axes if axis in product.right.free and axis not in addressed]
+    is_short = len(fields) == 1 and isinstance(fields[0].extent, int) and fields[0].extent <= _MOST_FIELDS
+    return tuple(fields) if is_short and product.contraction.dtype.is_float and unpacks(product.right) else ()
+
+
+def _unrounded(value: Scalar) -> Scalar:
+    match value:
+        case Apply("cast", dtype, (Apply("cast", narrow, (exact,)),)) if narrow.is_half and exact.dtype is dtype:
+            return exact
+    return value
+
+
+def _in_panels(
+    product: Product, value: Scalar, outer: Axes, inner: Axes, column: Axis, width: int, stage: Stage
+) -> Any:
+    """`value` from a copy in which `width` columns lie side by side, between the axes `outer` and `inner`."""
+    panel, lane = Axis(ceil_div(column.extent, width)), Axis(width)
+    position = unflatten(panel * width + lane, [axis.extent for axis in product.columns])
+    value = substitute(value, dict(zip(product.columns, position, strict=True)))
+    packed = stage((*product.batch, panel, *outer, lane, *inner), value)
+    return packed[(*product.batch, column // width, *outer, column % width, *inner)]
+
+
 def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine, stage: Stage) -> tuple[Axes, Exprs]:
     """The grid (batch, row, column) and `exprs` over it, with loads turned into reads."""
     loop = product.contraction
-    in_word: Axes = ()
     width = machine.panel_width(loop.dtype, points(product.columns))
-    if width and machine.multiplies_bytes(loop):
+    in_bytes = bool(width) and machine.multiplies_bytes(loop)
+    in_word = _within_word(product) if width else ()
+    is_packed = bool(in_word) if width else unpacks(product.right)
+    if in_bytes:
         in_word = (_ready_bytes(product, layouts, width, stage),)
     elif width:
         product.left, product.right = product.left.to(loop.dtype), product.right.to(loop.dtype)
@@ -175,7 +204,9 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
     summed = layouts.by_stride([axis for axis in product.contraction.axes if axis not in in_word], [product.left])
     (left,) = layouts.to_reads([product.left], guards_eagerly=True)
     first = len(summed) - 1
-    while first and are_adjacent(summed[first - 1], summed[first], (left,)):
+    # The words of one group share a scale, so a run along the depth stays within a group.
+    followed = (left, *loads([product.right] if is_packed and width else []))
+    while first > 0 and are_adjacent(summed[first - 1], summed[first], followed):
         first -= 1
     if not width and typical(points(summed[first:])) < _SHORT_DEPTH:
         first = 0
@@ -183,17 +214,19 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
     groups = (product.batch, product.rows, product.columns, summed[:first], summed[first:])
     flat, parts = zip(*map(flatten_axes, groups), strict=True)
     column, right, by_column = flat[2], product.right, product.batch + product.columns
-    if width:
-        panel, lane = Axis(ceil_div(column.extent, width)), Axis(width)
-        position = unflatten(panel * width + lane, [axis.extent for axis in product.columns])
-        right = substitute(right, dict(zip(product.columns, position, strict=True)))
-        packed = stage((*product.batch, panel, *summed, lane, *in_word), right)
-        right = packed[(*product.batch, column // width, *summed, column % width, *in_word)]
-    elif layouts.is_constant(right):
+    if width and is_packed:
+        panels = {
+            load: _in_panels(product, load, tuple(a for a in summed if a in load.free), (), column, width, stage)
+            for load in loads([right])
+        }
+        (right,) = rewrite([_unrounded(right)], panels.get)
+    elif width:
+        right = _in_panels(product, right, summed, in_word, column, width, stage)
+    elif layouts.is_constant(right) and not is_packed:
         right = stage(by_column + summed, right)[by_column + summed]
 
     excess: Scalar = const(0, loop.dtype)
-    if in_word:
+    if in_bytes:
         # The instruction wants the left operand unsigned. What adding 128 to it adds to each column is taken off again.
         left = (left ^ -128).reinterpret(DType.UINT8)
         sums = Reduce(summed + in_word, (product.right.to(loop.dtype) * 128,), monoid("add", loop.dtype))

@@ -3,17 +3,18 @@
 A tile of the output stays in registers while a block of the contraction runs. The right operand is packed in panels
 as wide as the tile, and streams from the L2 cache while the next block is prefetched behind it. The left operand is
 read where it lies, one pointer for each row and tap; a tap that falls in the padding points at zeros instead.
+Weights of a few bits stay packed in their panels, and are expanded on their way into the registers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir.expr import substitute, substitute_all, walk
 from ...ir.index import Axis, Least, Size, ceil_div, greatest, least, points, slope, typical, unflatten
 from ...ir.kernel import Kernel, Read
-from ...ir.scalar import TRUE, reaches
+from ...ir.scalar import TRUE, Apply, Scalar, const, reaches
 from .assembler import Value, literal, memory_type
 from .expressions import ZEROS, Emitter, Exprs
 from .tiles import CpuMachine
@@ -26,8 +27,9 @@ _PREFETCHING_TILES = 4
 _SHORT_TILE = 2  # Rows, for what is left over when their number is symbolic.
 
 
-def _is_not_read(expr: Any) -> bool:
-    return not isinstance(expr, Read)
+def _main_read(operand: Scalar) -> Read:
+    reads = (expr for expr in walk([operand], lambda expr: not isinstance(expr, Read)) if isinstance(expr, Read))
+    return max(reads, key=lambda read: typical(read.buffer.length))
 
 
 class ProductKernel:
@@ -38,30 +40,27 @@ class ProductKernel:
         self.kernel, self.product = kernel, kernel.product
         self.batch, self.row, self.column = kernel.grid
         self.tap, self.depth, *in_word = self.product.axes
-        # With bytes, the depth counts words, and a word is loaded from its first byte.
-        self.per_word = 4 if in_word else 1
+        # With bytes or packed weights, the depth counts words. A word of bytes is loaded from its first one.
+        self.fields = in_word if self.product.dtype.is_float else []
+        self.per_word = 4 if in_word and not self.fields else 1
         self.left, self.right = (
-            next(
-                read
-                for read in walk([substitute(side, dict.fromkeys(in_word, 0))], _is_not_read)
-                if isinstance(read, Read)
-            )
-            for side in (self.product.left, self.product.right)
+            _main_read(substitute(side, dict.fromkeys(in_word, 0))) for side in (self.product.left, self.product.right)
         )
         self.stored = memory_type(self.right.dtype)
         dtype = self.product.dtype
         self.element, self.lanes = memory_type(dtype), machine.lanes(dtype)
         self.width = machine.panel_width(dtype, self.column.extent)
         self.vectors = self.width // self.lanes
-        self.height = machine.tile_height(self.vectors, self.row.extent)
+        self.height = machine.tile_height(self.vectors, self.row.extent, bool(self.fields))
+        self.short_height = 1 if self.fields else _SHORT_TILE
         self.panel = Axis(ceil_div(self.column.extent, self.width))
 
         # A step is one tap or, of a long one, one piece. A block is as many steps as fill _BLOCK_DEPTH.
-        depth = self.depth.extent
-        self.pieces = ceil_div(depth, _BLOCK_DEPTH)
-        self.piece_depth = ceil_div(depth, self.pieces) if isinstance(depth, int) else _BLOCK_DEPTH
+        depth, block_depth = self.depth.extent, _BLOCK_DEPTH // typical(points(self.fields))
+        self.pieces = ceil_div(depth, block_depth)
+        self.piece_depth = ceil_div(depth, self.pieces) if isinstance(depth, int) else block_depth
         self.steps = self.tap.extent * self.pieces
-        self.block_steps = _BLOCK_DEPTH // self.piece_depth
+        self.block_steps = block_depth // self.piece_depth
         if isinstance(self.steps, int):
             self.block_steps = ceil_div(self.steps, ceil_div(self.steps, self.block_steps))
         self.block = Axis(greatest(ceil_div(self.steps, self.block_steps), 1))
@@ -74,7 +73,8 @@ class ProductKernel:
         for_balance = least(ceil_div(_ITEMS_PER_THREAD * (threads - 1), panels), most_runs)
         self.run = Axis(greatest(ceil_div(self.tiles, 4 if self.is_resident else _MOST_TILES), for_balance))
         self.items = panels * self.run.extent
-        self.instructions = points((*kernel.grid, self.tap, self.depth)) // self.lanes + points(kernel.grid) // 4
+        products = points((*kernel.grid, self.tap, self.depth, *self.fields))
+        self.instructions = products // self.lanes + points(kernel.grid) // 4
 
     def emit(self, emitter: Emitter, first: Size, last: Size) -> None:
         self.emitter, code = emitter, emitter.code
@@ -122,12 +122,12 @@ class ProductKernel:
         pair = Axis(self.height)
 
         def short_tile(*_: Any) -> Sequence[Value]:
-            first = pair * _SHORT_TILE
+            first = pair * self.short_height
             place = emitter.code.address(sums, self.element, emitter(first * self.width))
-            self._multiply([Least(top + first + at, rows - 1) for at in range(_SHORT_TILE)], place, number + pair)
+            self._multiply([Least(top + first + at, rows - 1) for at in range(self.short_height)], place, number + pair)
             return []
 
-        emitter.loop(pair, (), short_tile, span=(0, ceil_div(rows - top, _SHORT_TILE)))
+        emitter.loop(pair, (), short_tile, span=(0, ceil_div(rows - top, self.short_height)))
 
     def _multiply(self, rows: Sequence[Size], sums: Value, number: Size) -> None:
         """Adds the current block's share of `rows` to `sums`. `number` counts the tiles that used this block."""
@@ -138,11 +138,17 @@ class ProductKernel:
         at_step = {self.tap: step // self.pieces, self.depth: start, self.column: self.panel * self.width}
         sources = [substitute_all((left.offset, left.when), {**at_step, self.row: row}) for row in rows]
         stride, panel_offset = slope(left.offset, self.depth), substitute(right.offset, at_step)
-        assert stride is not None
         first_step = self.block * self.block_steps
         length = least(self.depth.extent - start, self.piece_depth)
 
+        def prefetch() -> None:
+            self._prefetch(substitute(panel_offset, {step: first_step}), step - first_step, k, number)
+
+        def packed_step(_: Exprs, totals: list[Value]) -> Sequence[Value]:
+            return self._add_packed(totals, rows, at_step | {self.depth: start + k}, k, length, prefetch)
+
         def one_step(_: Exprs, totals: list[Value]) -> Sequence[Value]:
+            assert stride is not None
             pointers = []
             for offset, when in sources:
                 pointer = code.address(emitter.buffers[left.buffer], stored, emitter(offset))
@@ -150,7 +156,7 @@ class ProductKernel:
             panel = code.address(emitter.buffers[right.buffer], stored, emitter(panel_offset))
 
             def one_element(_: Exprs, totals: list[Value]) -> Sequence[Value]:
-                self._prefetch(substitute(panel_offset, {step: first_step}), step - first_step, k, number)
+                prefetch()
                 offsets = (emitter(k * self.width + vector * self.lanes) for vector in range(self.vectors))
                 columns = [code.load(code.address(panel, element, at), element, self.lanes) for at in offsets]
                 following: list[Value] = []
@@ -167,13 +173,57 @@ class ProductKernel:
 
         zeros = [Value("zeroinitializer", element, self.lanes)] * (len(rows) * self.vectors)
         span = (first_step, least(first_step + self.block_steps, self.steps)) if self.block.extent != 1 else None
-        totals = emitter.loop(step, tuple(part for source in sources for part in source), one_step, zeros, span)
+        hoisted = tuple(part for source in sources for part in source)
+        totals = emitter.loop(step, hoisted, packed_step if self.fields else one_step, zeros, span)
         earlier = code.select(emitter(reaches(self.block, 1)), sums, ZEROS)
         for at, total in enumerate(totals):
             if self.block.extent != 1:
                 before = code.load(code.address(earlier, element, at * self.lanes), element, self.lanes)
                 total = code.binary("fadd" if self.product.dtype.is_float else "add", total, before)
             code.store(total, code.address(sums, element, at * self.lanes))
+
+    def _add_packed(
+        self,
+        totals: list[Value],
+        rows: Sequence[Size],
+        position: dict[Axis, Size],
+        word: Axis,
+        length: Size,
+        prefetch: Callable[[], None],
+    ) -> list[Value]:
+        """Adds `length` words of packed weights to `totals`. A scale that they share is applied once, to their sum."""
+        emitter, (field,), lane = self.emitter, self.fields, Axis(self.lanes)
+        match self.product.right:
+            case Apply("mul", _, (level, scale)) if scale.free.isdisjoint((self.depth, field)):
+                pass
+            case level:
+                scale = const(1, level.dtype)
+        columns = [
+            position | {self.column: position[self.column] + vector * self.lanes + lane}
+            for vector in range(self.vectors)
+        ]
+        operands = [
+            (
+                [substitute(self.product.left, position | {self.row: row, field: at}) for row in rows],
+                [substitute(level, column | {field: at}) for column in columns],
+            )
+            for at in range(typical(field.extent))
+        ]
+
+        def one_word(_: Exprs, sums: list[Value]) -> Sequence[Value]:
+            prefetch()
+            for factors, levels in operands:
+                expanded = [emitter(value) for value in levels]
+                pairs = ((emitter.code.splat(emitter(factor), self.lanes), b) for factor in factors for b in expanded)
+                sums = [self._multiply_add(*pair, partial) for pair, partial in zip(pairs, sums, strict=True)]
+            return sums
+
+        with emitter.in_lanes(lane):
+            zeros = [Value("zeroinitializer", self.element, self.lanes)] * len(totals)
+            hoisted = tuple(value for factors, levels in operands for value in factors + levels)
+            sums = emitter.loop(word, hoisted, one_word, zeros, span=(0, length))
+            scales = [emitter.code.splat(emitter(substitute(scale, column)), self.lanes) for column in columns]
+        return [self._multiply_add(*triple) for triple in zip(sums, scales * len(rows), totals, strict=True)]
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         code = self.emitter.code

@@ -10,6 +10,7 @@ from ...ir.loops import Contract
 from .target import InstructionSet
 
 _TALLEST = 8  # Each row needs a general register for its address.
+_TALLEST_PACKED = 4  # Expanding the weights takes registers too.
 # The time per multiplication of a tile that is this many vectors wide. Narrow tiles load more for each.
 _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 
@@ -40,7 +41,7 @@ class CpuMachine:
         }
         return lanes * min(costs, key=costs.__getitem__)
 
-    def tile_height(self, vectors: int, rows: Size) -> int:
+    def tile_height(self, vectors: int, rows: Size, is_packed: bool = False) -> int:
         """As many rows as fit beside one row of the right operand and one broadcast element of the left."""
-        height = min((self.traits.registers - vectors - 1) // vectors, _TALLEST)
+        height = min((self.traits.registers - vectors - 1) // vectors, _TALLEST_PACKED if is_packed else _TALLEST)
         return min(height, rows) if isinstance(rows, int) else height
