@@ -1,11 +1,15 @@
 """Writes operators.md from the declarations."""
 
+import itertools
 import textwrap
 from pathlib import Path
+
+import onnx
 
 from directrix.directml.descs import OPERATORS as DIRECTML
 from directrix.directml.fields import fields_of
 from directrix.onnx.importer import OPERATORS as ONNX
+from directrix.onnx.schemas import has_body
 
 PAGE = Path(__file__).with_name("operators.md")
 
@@ -19,6 +23,14 @@ def row(number: int) -> str:
     return f"| {number} | {kind.name} | `{kind.__name__}` | {' | '.join(columns)} | {'yes' * kind.in_place} |"
 
 
+def onnx_domains():
+    expanded = {(s.domain, s.name) for s in onnx.defs.get_all_schemas() if has_body(s.name, s.domain, s.since_version)}
+    supported = sorted({*ONNX, *expanded, ("", "Constant")})
+    for domain, entries in itertools.groupby(supported, lambda entry: entry[0]):
+        yield textwrap.fill(f"**{domain or 'ai.onnx'}**: {', '.join(name for _, name in entries)}.", 120)
+        yield ""
+
+
 def page() -> str:
     lines = [
         "# Operators",
@@ -27,8 +39,7 @@ def page() -> str:
         "",
         "## ONNX",
         "",
-        textwrap.fill(", ".join(sorted(ONNX)) + ".", 120),
-        "",
+        *onnx_domains(),
         "## DirectML",
         "",
         "A question mark follows an optional field.",

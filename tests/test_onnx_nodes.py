@@ -1,4 +1,4 @@
-"""ONNX's own node tests, for every operator and element type that the importer accepts. Inputs arrive at run time."""
+"""ONNX's own node tests. Inputs arrive at run time, so nothing is folded."""
 
 import warnings
 
@@ -8,24 +8,9 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import directrix
-from directrix.onnx.importer import OLDEST_OPSET, OPERATORS
-
-TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL")}
-TYPES |= {getattr(onnx.TensorProto, f"{kind}{bits}") for kind in ("INT", "UINT") for bits in (8, 16, 32, 64)}
-
-
-def is_covered(case):
-    graph = case.model.graph
-    return (
-        all(node.op_type in OPERATORS and not node.domain for node in graph.node)
-        and all(value.type.tensor_type.elem_type in TYPES for value in (*graph.input, *graph.output))
-        and case.model.opset_import[0].version >= OLDEST_OPSET
-        and "training" not in case.name
-    )
-
 
 with warnings.catch_warnings(action="ignore"):
-    CASES = sorted(filter(is_covered, collect_testcases(None)), key=lambda case: case.name)
+    CASES = sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def disagreement(name):
@@ -36,8 +21,32 @@ def disagreement(name):
     return None
 
 
-def as_array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+def as_value(value):
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)
+
+
+def assert_same(found, expected, case):
+    if isinstance(expected, list):
+        assert type(found) is list
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, case)
+    elif expected is None:
+        assert found is None
+    elif expected.dtype.kind in "OU":
+        assert (found.dtype, found.tolist()) == (object, expected.tolist())
+    else:
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        if found.dtype.kind in "biu":
+            np.testing.assert_array_equal(found, expected)
+        else:
+            # As in ONNX's own runner, bfloat16 may be two of its last places out.
+            rtol = max(case.rtol, 2**-6) if found.dtype.name == "bfloat16" else case.rtol
+            wide = np.complex128 if found.dtype.kind == "c" else np.float64
+            np.testing.assert_allclose(found.astype(wide), expected.astype(wide), rtol, case.atol)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -46,12 +55,5 @@ def test_node(case, device_name, request):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     model = directrix.load(case.model, device_name)
     for inputs, outputs in case.data_sets:
-        results = model.run({port.name: as_array(value) for port, value in zip(model.inputs, inputs, strict=True)})
-        for found, expected in zip(results.values(), map(as_array, outputs), strict=True):
-            assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-            if found.dtype.kind in "biu":
-                np.testing.assert_array_equal(found, expected)
-            else:
-                # As in ONNX's own runner, bfloat16 may be two of its last places out.
-                rtol = max(case.rtol, 2**-6) if found.dtype.name == "bfloat16" else case.rtol
-                np.testing.assert_allclose(found.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
+        results = model.run({port.name: as_value(value) for port, value in zip(model.inputs, inputs, strict=True)})
+        assert_same(list(results.values()), as_value(list(outputs)), case)

@@ -18,43 +18,58 @@ from .runtime.signature import Signature
 if TYPE_CHECKING:
     from .ir.graph import Tensor
     from .onnx.importer import OnnxModel
+    from .runtime.runner import Stages
 
 
 class _Source:
     """A model's file, and the files beside it that hold its weights."""
 
-    def __init__(self, main: Contents) -> None:
-        self._main = main
+    def __init__(self, main: Contents, operators: Any) -> None:
+        self._main, self._operators = main, operators
         self._parts: dict[str, Contents] = {}
-        index = Folder(main.digest)
-        known = index.read("signature")
+        # What a model means then depends on Python code too, so it must be parsed to find out.
+        keys = [main.digest] if operators is None else [main.digest, "custom"]
+        index = Folder(*keys)
+        known = index.read("signature") if operators is None else None
         if known is None:
             known = self._parsed.signature, self._parsed.external_files
             index.write("signature", known)
         self.signature: Signature = known[0]
         self._parts.update((name, main.beside(name)) for name in known[1])
-        self.cache = Folder(main.digest, *(part.digest for part in self._parts.values()))
+        self.cache = Folder(*keys, *(part.digest for part in self._parts.values()))
 
     @cached_property
     def _parsed(self) -> OnnxModel:
         from .onnx.importer import OnnxModel
 
-        return OnnxModel(self._main.read(), self._main.name, lambda name: self._parts[name].read())
+        custom = self._operators and self._operators.operator_for
+        return OnnxModel(self._main.read(), self._main.name, lambda name: self._parts[name].read(), custom)
 
     def trace(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         return self._parsed.trace(inputs)
+
+    @cached_property
+    def staged(self) -> Stages:
+        return self._parsed.stages(self.cache)
 
     def release(self) -> None:
         self.__dict__.pop("_parsed", None)
 
 
-def load(source: Any, device: str = "cpu", threads: int | None = None, precision: str = "full") -> Model:
-    """Loads an ONNX model from a path, bytes or an `onnx.ModelProto`. It compiles when it first runs.
+def load(
+    source: Any, device: str = "cpu", threads: int | None = None, precision: str = "full", operators: Any = None
+) -> Model:
+    """Loads an ONNX model from a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
 
+    It compiles when it first runs. `operators` is an `OperatorRegistry`.
     `threads` defaults to the processors that this process may use. `precision="half"` lets a GPU multiply float32
     matrices in float16.
     """
     chosen = find_device(device)
+    if isinstance(source, str) and source.startswith("hf://"):
+        from .runtime.hub import download
+
+        source = download(source)
     if isinstance(source, str | os.PathLike):
         contents = Contents.of_file(Path(source))
     elif isinstance(source, bytes | bytearray | memoryview):
@@ -63,5 +78,7 @@ def load(source: Any, device: str = "cpu", threads: int | None = None, precision
         contents = Contents(source.SerializeToString())
     else:
         raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    opened = _Source(contents)
-    return Model(opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release)
+    opened = _Source(contents, operators)
+    return Model(
+        opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release, lambda: opened.staged
+    )

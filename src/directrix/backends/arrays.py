@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, ElementType, element_type_of
 from ..ir.errors import Error
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _type_code(dtype: DType) -> int:
 _TYPES = {(_type_code(dtype), dtype.bits): dtype for dtype in DType}
 
 
-def view_at(address: int, shape: tuple[int, ...], dtype: DType, owner: Any, strides: Any = None) -> np.ndarray:
+def view_at(address: int, shape: tuple[int, ...], dtype: ElementType, owner: Any, strides: Any = None) -> np.ndarray:
     """An array over raw memory, which keeps `owner` alive."""
     interface = {
         "version": 3,
@@ -87,20 +87,20 @@ class DeviceArray:
     device: Device
     address: int
     shape: tuple[int, ...]
-    element_type: DType
+    element_type: ElementType
     owner: Any
     # The other library's tensor, whose pending work must come before ours.
     source: Any = None
 
     @staticmethod
-    def empty(device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    def empty(device: Device, shape: tuple[int, ...], dtype: ElementType) -> DeviceArray:
         memory = device.allocate(math.prod(shape) * dtype.bytes)
         return DeviceArray(device, memory.address, shape, dtype, memory)
 
     @staticmethod
     def of(device: Device, array: np.ndarray) -> DeviceArray:
         memory = device.hold(array)
-        return DeviceArray(device, memory.address, array.shape, DType.of(array.dtype), memory)
+        return DeviceArray(device, memory.address, array.shape, element_type_of(array.dtype), memory)
 
     @property
     def dtype(self) -> np.dtype:
@@ -127,6 +127,8 @@ class DeviceArray:
     ) -> Any:
         if copy or tuple(dl_device or self.device.dlpack) != self.device.dlpack:
             raise BufferError("a DeviceArray is only shared where it lies; use numpy() for a copy")
+        if not isinstance(self.element_type, DType):
+            raise BufferError(f"{self.element_type} cannot be shared; use numpy() for a copy")
         # NumPy makes the capsule and minds its lifetime, without ever touching the data. Results are complete by the
         # time anyone sees them, so the consumer's stream has nothing to wait for.
         capsule = view_at(self.address, self.shape, self.element_type.unsigned, self).__dlpack__(

@@ -55,6 +55,7 @@ class Queue(Protocol):
 
     status: np.ndarray
     status_address: int
+    stream: int | None  # The GPU stream that its work goes to.
 
     @property
     def wait(self) -> Sequence[Action]: ...

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import DType
+from .dtypes import Coding, DType
 from .errors import Error
 from .expr import free, serials
 from .graph import Block, Branch, Check, Constant, Loop, Map, Measure, Node, Scatter, Sort, Tensor
@@ -25,7 +25,7 @@ def _defined(node: Node) -> tuple[Tensor, ...]:
 
 
 def _like(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(Tensor(tensor.shape, tensor.dtype) for tensor in tensors)
+    return tuple(Tensor.of(tensor.shape, tensor.element_type) for tensor in tensors)
 
 
 def constant(value: Any, dtype: DType | None = None) -> Tensor:
@@ -42,6 +42,14 @@ def tabulate(shape: Iterable[Size], element: Callable[..., Scalar]) -> Tensor:
 
 def copy(tensor: Tensor) -> Tensor:
     return tabulate(tensor.shape, lambda *at: tensor[at])
+
+
+def coded(tensor: Tensor, coding: Coding | None) -> Tensor:
+    """The same integers, standing for elements of `coding`, or for themselves."""
+    if tensor.coding is not coding:
+        tensor = copy(tensor)
+        tensor.coding = coding
+    return tensor
 
 
 def scatter(
@@ -137,12 +145,15 @@ def traced_nodes(results: Iterable[Tensor], since: int = -1) -> tuple[Node, ...]
 
 @contextmanager
 def labelled(origin: str) -> Iterator[list[Any]]:
-    """Gives `origin` to the nodes that are made inside, for the tensors that are added to the list."""
+    """Gives `origin` to the nodes that are made inside, for the tensors that are added to the list.
+
+    Where they have an origin already, it follows the new one.
+    """
     start = next(serials)
     results: list[Any] = []
     yield results
     for node in Block((), traced_nodes(results, start), ()).every_node():
-        node.origin = (origin,)
+        node.origin = (": ".join((origin, *node.origin)),)
 
 
 def program(inputs: Sequence[Tensor], outputs: Sequence[Tensor], updates: Mapping[int, int] | None = None) -> Block:

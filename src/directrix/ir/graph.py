@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .dtypes import DType
+from .dtypes import Coding, DType, ElementType
 from .errors import CompilerFault
 from .expr import Identified, Replace, free, walk
 from .index import Axis, Shape, Size, Symbol, volume
@@ -28,6 +28,18 @@ class Tensor(Identified):
     checks: tuple[Check, ...] = ()
     known: dict[tuple[int, ...], Scalar | None] = field(default_factory=dict)
     peek: Callable[[int], Size] | None = None
+    # What the integers stand for. Only front ends look at it.
+    coding: Coding | None = None
+
+    @staticmethod
+    def of(shape: Shape, element_type: ElementType) -> Tensor:
+        if isinstance(element_type, Coding):
+            return Tensor(shape, element_type.storage, coding=element_type)
+        return Tensor(shape, element_type)
+
+    @property
+    def element_type(self) -> ElementType:
+        return self.coding or self.dtype
 
     @property
     def rank(self) -> int:

@@ -122,6 +122,14 @@ def sizes_in(tensor: Tensor, may_be_negative: bool = False) -> list[Size]:
     return sizes
 
 
+def constant_in(tensor: Tensor) -> Any:
+    """The value of a tensor of one element, or None if it is only known at run time."""
+    if tensor.size != 1:
+        return None
+    value = _element(tensor, (0,) * tensor.rank)
+    return value.value if isinstance(value, Const) else None
+
+
 def integers_in(tensor: Tensor) -> list[int]:
     """The elements of a tensor that sets a rank or names axes. The compiled code is specialised on them."""
     return [concrete(size) for size in sizes_in(tensor)]

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from ..ir.build import constant, tabulate
-from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, shown
@@ -37,24 +36,6 @@ def _is_nan(x: Tensor) -> Tensor:
 @operator("IsInf")
 def _is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     return arithmetic(lambda v: (v.equals(math.inf) & detect_positive) | (v.equals(-math.inf) & detect_negative), x)
-
-
-@operator("Constant")
-def _constant(
-    *,
-    value: np.ndarray | None = None,
-    value_float: float | None = None,
-    value_floats: list[float] | None = None,
-    value_int: int | None = None,
-    value_ints: list[int] | None = None,
-) -> Tensor:
-    choices = [(value, None), (value_float, DType.FLOAT32), (value_floats, DType.FLOAT32)]
-    given = [
-        choice for choice in (*choices, (value_int, DType.INT64), (value_ints, DType.INT64)) if choice[0] is not None
-    ]
-    if len(given) != 1:
-        raise Error("it must have exactly one value")
-    return constant(*given[0])
 
 
 @operator("ConstantOfShape")

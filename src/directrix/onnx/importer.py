@@ -2,148 +2,140 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..ir.build import constant, labelled
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
-from ..runtime.signature import Port, Signature
-from . import elementwise, layers, movement, recurrent, reductions  # noqa: F401 (they fill the table)
-from .registry import OPERATORS
-from .tensors import element_type, external_fields, to_array
+from ..ir.guards import Undecidable
+from ..runtime.cache import Folder
+from ..runtime.engine import NeedsStages
+from .graphs import Graph, Library, Node, opsets_in
+from .ports import require_declared_type, signature_of
+from .registry import NeedsHost, Operator
+from .schemas import OLDEST_OPSET, find_schema, has_body
+from .scopes import TracingScope
+from .stages import StagedModel
+from .tensors import ReadFile, attribute_value, external_fields, to_array
 
-OLDEST_OPSET = 7
-_DEFAULT_DOMAINS = ("", "ai.onnx")
-
-
-def _port(value: onnx.ValueInfoProto) -> Port:
-    if not value.type.HasField("tensor_type"):
-        raise Error(f"{value.name!r} is not a tensor; sequences, maps and optionals are not supported")
-    tensor = value.type.tensor_type
-    sizes = (
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    )
-    with explaining(repr(value.name)):
-        dtype = element_type(tensor.elem_type)
-    return Port(value.name, dtype, tuple(sizes) if tensor.HasField("shape") else None, value.doc_string)
+# Importing them fills the table of operators.
+for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    if _module.name != "backend":
+        importlib.import_module(f"{__package__}.{_module.name}")
 
 
-def _describe(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} {node.name or (node.output[0] if node.output else '')!r}"
+def _parse(data: memoryview, name: str) -> onnx.ModelProto:
+    try:
+        proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
+    except DecodeError:
+        is_pointer = bytes(data[:64]).startswith(b"version https://git-lfs")
+        cause = (
+            "it is a Git LFS pointer; run `git lfs pull`"
+            if is_pointer
+            else "it is truncated, damaged or in another format"
+        )
+        raise Error(f"{name} is not an ONNX model: {cause}") from None
+    if not proto.graph.output or not proto.opset_import:
+        raise Error(f"{name} is not a whole ONNX model: it is empty, truncated or in another format")
+    if (opset := opsets_in(proto).get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
+        raise Error(f"{name} uses opset {opset}; {OLDEST_OPSET} to {newest} are supported")
+    return proto
 
 
-def _text(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_text(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.AttributeProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield attribute
+            yield from _attributes(attribute.g.node)
+
+
+def _tensors(graph: onnx.GraphProto, attributes: list[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    sparse = [attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor")]
+    for each in (graph, *(attribute.g for attribute in attributes if attribute.HasField("g"))):
+        yield from each.initializer
+        sparse += each.sparse_initializer
+    yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+    yield from (tensor for each in sparse for tensor in (each.values, each.indices))
 
 
 class OnnxModel:
-    def __init__(self, data: memoryview, name: str, read_file: Callable[[str], memoryview]) -> None:
-        try:
-            proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
-        except DecodeError:
-            is_pointer = bytes(data[:64]).startswith(b"version https://git-lfs")
-            cause = (
-                "it is a Git LFS pointer; run `git lfs pull`"
-                if is_pointer
-                else "it is truncated, damaged or in another format"
-            )
-            raise Error(f"{name} is not an ONNX model: {cause}") from None
-        versions = [entry.version for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAINS]
-        if not proto.graph.output or not proto.opset_import:
-            raise Error(f"{name} is not a whole ONNX model: it is empty, truncated or in another format")
-        self._graph, self._read_file = proto.graph, cache(read_file)
-        self._opset = max(versions, default=OLDEST_OPSET)
-        if not OLDEST_OPSET <= self._opset <= onnx.defs.onnx_opset_version():
-            raise Error(
-                f"{name} uses opset {self._opset}; {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are supported"
-            )
-        self._refuse_unsupported(name)
+    """`custom` may supply the operator for a node."""
 
-        stored = [
-            *self._graph.initializer,
-            *(a.t for node in self._graph.node for a in node.attribute if a.HasField("t")),
-        ]
-        self.external_files = sorted({fields["location"] for tensor in stored if (fields := external_fields(tensor))})
-        initialized = {tensor.name for tensor in self._graph.initializer}
-        self.signature = Signature(
-            inputs=tuple(_port(value) for value in self._graph.input if value.name not in initialized),
-            outputs=tuple(map(_port, self._graph.output)),
-            description=proto.doc_string or self._graph.doc_string,
-            metadata={entry.key: entry.value for entry in proto.metadata_props},
+    def __init__(
+        self, data: memoryview, name: str, read_file: ReadFile, custom: Callable[[Node], Operator | None] | None = None
+    ) -> None:
+        proto = _parse(data, name)
+        functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
+        self._library = Library(cache(read_file), functions, custom or (lambda _: None))
+        opsets = opsets_in(proto)
+        with explaining(name):
+            self._graph = Graph.of(proto.graph, self._library, opsets)
+            bodies = [
+                Graph(each.node, list(each.input), [], self._library, opsets | opsets_in(each))
+                for each in proto.functions
+            ]
+        self._nodes = [node for graph in (self._graph, *bodies) for node in graph.every_node()]
+        self._refuse_unsupported(name)
+        self._library.is_random = any(node.operator and node.operator.is_random for node in self._nodes)
+        self.has_custom = any(node.operator and node.operator.is_custom for node in self._nodes)
+
+        self._attributes = list(_attributes([*proto.graph.node, *(n for each in proto.functions for n in each.node)]))
+        self._attributes += (default for function in proto.functions for default in function.attribute_proto)
+        self._tensors = list(_tensors(proto.graph, self._attributes))
+        self.external_files = sorted(
+            {fields["location"] for each in self._tensors if (fields := external_fields(each))}
         )
+        signature = signature_of(proto)
+        is_plain = all(port.is_plain for port in signature.inputs + signature.outputs)
+        self.signature = replace(signature, is_staged=self.has_custom or not is_plain)
 
     def _refuse_unsupported(self, name: str) -> None:
         missing = Counter(
-            node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-            for node in self._graph.node
-            if node.domain not in _DEFAULT_DOMAINS or node.op_type not in OPERATORS
+            f"{node.domain}.{node.kind}" if node.domain else node.kind
+            for node in self._nodes
+            if not (node.operator or node.function or has_body(node.kind, node.domain, node.opset))
         )
         if missing:
             listed = ", ".join(f"{kind!r} ({count} node{'s' * (count > 1)})" for kind, count in sorted(missing.items()))
             raise Error(f"{name} uses operators that are not supported: {listed}")
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        values = {tensor.name: constant(to_array(tensor, self._read_file)) for tensor in self._graph.initializer}
-        values.update(inputs)
-
-        def find(name: str) -> Tensor:
-            if name not in values:
-                raise Error(f"nothing before it defines {name!r}")
-            return values[name]
-
-        for node in self._graph.node:
-            with explaining(_describe(node)), labelled(_describe(node)) as results:
-                results += self._apply(node, [find(name) if name else None for name in node.input])
-            values.update(zip(node.output, results, strict=False))
+        scope = TracingScope(self._graph, dict(inputs))
+        try:
+            for node in self._graph.nodes:
+                scope.apply(node)
+        except (NeedsHost, Undecidable):
+            raise NeedsStages from None
         for port in self.signature.outputs:
-            if port.name not in values:
+            if port.name not in scope.values and not self._graph.stored.get(port.name):
                 raise Error(f"no node computes the output {port.name!r}")
-            if values[port.name].dtype is not port.element_type:
-                raise Error(
-                    f"the output {port.name!r} is declared {port.element_type}, but is {values[port.name].dtype}"
-                )
-        return values
+            if not isinstance(value := scope.find(port.name), Tensor):
+                raise Error(f"the output {port.name!r} is declared a tensor, but is not one")
+            require_declared_type(port, value.element_type)
+        return scope.values
 
-    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
-        value = onnx.helper.get_attribute_value(attribute)
-        return to_array(value, self._read_file) if isinstance(value, onnx.TensorProto) else _text(value)
+    def stages(self, folder: Folder | None) -> StagedModel:
+        for array in self._handled_constants():
+            self._library.handles.encode(array)
+        return StagedModel(self._graph, self.signature, folder, self.has_custom)
 
-    def _check_against_schema(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> None:
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self._opset)
-        except onnx.defs.SchemaError:
-            raise Error(f"the operator does not exist in opset {self._opset}") from None
-        for formal, given in zip(schema.inputs, inputs, strict=False):
-            if given is None and formal.option is not formal.option.Optional:
-                raise Error(f"the input {formal.name} is required")
-        for attribute in node.attribute:
-            if attribute.name not in schema.attributes:
-                raise Error(f"there is no attribute {attribute.name!r} in opset {self._opset}")
-            wanted: Any = schema.attributes[attribute.name].type
-            if attribute.type != wanted.value:
-                raise Error(f"the attribute {attribute.name!r} must be of type {wanted.name}")
-
-    def _apply(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:
-        self._check_against_schema(node, inputs)
-        function, signature = OPERATORS[node.op_type]
-        named = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
-        context = {"opset": self._opset, "outputs": len(node.output)}
-        named |= {name: value for name, value in context.items() if name in signature.parameters}
-        try:
-            signature.bind(*inputs, **named)
-        except TypeError as error:
-            raise Error(f"its inputs or attributes are not supported: {error}") from None
-        result = function(*inputs, **named)
-        results = [result] if isinstance(result, Tensor) else list(result)
-        if any(node.output[len(results) :]):
-            raise Error(f"it has {len(node.output)} outputs, but only {len(results)} can be computed")
-        return results[: len(node.output)]
+    def _handled_constants(self) -> Iterator[np.ndarray]:
+        """Every string and complex128 that compiled code could return without having been given it."""
+        read_file = self._library.read_file
+        for tensor in self._tensors:
+            if tensor.data_type in (tensor.STRING, tensor.COMPLEX128):
+                yield to_array(tensor, read_file)
+        schemas = filter(None, {find_schema(node.kind, node.domain, node.opset) for node in self._nodes})
+        defaults = [formal.default_value for schema in schemas for formal in schema.attributes.values()]
+        for attribute in (*self._attributes, *defaults):
+            if attribute.type in (attribute.STRING, attribute.STRINGS) and not attribute.ref_attr_name:
+                yield np.array(attribute_value(attribute, read_file), object)

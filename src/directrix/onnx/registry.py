@@ -1,28 +1,87 @@
 """The table of ONNX operators.
 
 An operator is a function whose positional parameters are the node's inputs, and whose keyword-only parameters are its
-attributes with the specification's defaults. It may also ask for `opset`, and for `outputs`, their number.
+attributes with the specification's defaults. A graph attribute arrives as a `Body` to call. It returns one value, or a
+list or tuple of them. A sequence is `Items`, and an omitted input or an empty optional is None.
+
+Functions under `operator` take tensors, and are traced. Those under `on_host` take NumPy arrays, `Items` and dicts,
+and run between compiled stages; they are for data that is no numeric tensor. An operator that has both runs on the
+host only if its traced function raises `NeedsHost`. One that has neither is expanded from its function body.
+
+Either kind may also ask, by keyword, for `opset`, `outputs` (their number), its `node`, and `scope`.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.known import integers_in, sizes_in
+from ..runtime.values import Items
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPERATORS: dict[str, tuple[Callable[..., Any], inspect.Signature]] = {}
+ML, MICROSOFT, PREVIEW, TRAINING = "ai.onnx.ml", "com.microsoft", "ai.onnx.preview", "ai.onnx.preview.training"
 
 
-def operator(name: str) -> Callable[[F], F]:
+class NeedsHost(Exception):
+    """The node being traced cannot be part of a tensor program."""
+
+
+@dataclass(frozen=True)
+class Implementation:
+    function: Callable[..., Any]
+    # For a host function: whether arrays on a GPU are copied to the host for it.
+    downloads: bool = True
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], **context: Any) -> list[Any]:
+        named = attributes | {name: value for name, value in context.items() if name in self.signature.parameters}
+        try:
+            result = self.function(*inputs, **named)
+        except TypeError:
+            try:
+                self.signature.bind(*inputs, **named)
+            except TypeError as error:
+                raise Error(f"its inputs or attributes are not supported: {error}") from None
+            raise
+        return list(result) if isinstance(result, list | tuple) and not isinstance(result, Items) else [result]
+
+
+@dataclass
+class Operator:
+    traced: Implementation | None = None
+    hosted: Implementation | None = None
+    # Whether it calls `scope.random_key`.
+    is_random: bool = False
+    # Whether a user defined it, so that no schema of ONNX's applies and no cache may hold its code.
+    is_custom: bool = False
+
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+
+
+def operator(name: str, domain: str = "", is_random: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
-        OPERATORS[name] = function, inspect.signature(function)
+        entry = OPERATORS.setdefault((domain, name), Operator())
+        entry.traced, entry.is_random = Implementation(function), is_random
+        return function
+
+    return register
+
+
+def on_host(name: str, domain: str = "", downloads: bool = True) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OPERATORS.setdefault((domain, name), Operator()).hosted = Implementation(function, downloads)
         return function
 
     return register

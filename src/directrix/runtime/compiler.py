@@ -47,11 +47,11 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
     outputs = (
         Output(
             frame.addresses[buffer],
-            buffer.dtype,
+            traced.element_type,
             f"({''.join(f'{frame.formula(size)},' for size in tensor.shape)})",
             first_use.get(buffer, len(plan.segments) - 1),
         )
-        for buffer, tensor in zip(plan.outputs, program.results, strict=True)
+        for buffer, tensor, traced in zip(plan.outputs, program.results, trace.program.results, strict=True)
     )
     segments = (
         Segment(

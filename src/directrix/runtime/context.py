@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..backends.arrays import Array, DeviceArray
 from ..backends.device import Action, Device
 from ..ir.errors import Error
+from .engine import Engine, NeedsStages
 from .execution import Execution
-from .values import as_array, check_shape, is_writable, overlap, plain, unknown_name
+from .runner import Runner
+from .values import as_value, check_shape, is_writable, overlap, plain, unknown_name
 
-if TYPE_CHECKING:
-    from .engine import Engine
+
+def _require_bound_shape(name: str, shape: tuple[int, ...], array: Array) -> None:
+    if array.shape != shape:
+        raise Error(f"the output {name!r} has the shape {list(shape)}, but is bound to {list(array.shape)}")
 
 
 class Context:
@@ -26,7 +30,9 @@ class Context:
         self._engine, self._device, self._signature = engine, device, engine.signature
         self._variants, residence = engine.on(device)
         self._execution = Execution(residence, engine.threads)
-        self._input_ports = {port.name: port for port in engine.signature.inputs}
+        self._runner = Runner(engine, device, self._execution)
+        self._input_ports = {port.name: port for port in engine.signature.inputs + engine.signature.overridable}
+        self._required = dict.fromkeys(port.name for port in engine.signature.inputs if port.required)
         self._output_ports = {port.name: port for port in engine.signature.outputs}
         self._inputs: dict[str, Array] = {}
         self._outputs: dict[str, Array] = {}
@@ -41,13 +47,14 @@ class Context:
         port = self._input_ports.get(name) or self._output_ports.get(name)
         if port is None:
             raise unknown_name(name, "input or output", self._input_ports | self._output_ports)
-        array = as_array(port, value, self._device)
+        array = as_value(port, value, self._device)
         if name in self._input_ports:
-            check_shape(port, array.shape)
+            if isinstance(array, Array):
+                check_shape(port, array.shape)
             self._inputs[name] = array
         elif name in self._signature.in_place:
             raise Error(f"{name!r} is written over the input {self._signature.in_place[name]!r}, and cannot be bound")
-        elif hasattr(value, "__dlpack__") and is_writable(array):
+        elif port.is_plain and hasattr(value, "__dlpack__") and is_writable(array):
             self._outputs[name] = array
         else:
             raise Error(f"the output {name!r} must be bound to a writable array")
@@ -91,6 +98,7 @@ class Context:
 
     def cancel(self) -> None:
         """Called from another thread, makes the evaluation in progress raise `Error` after its current kernel."""
+        self._runner.is_cancelled = True
         self._execution.cancel()
 
     def run(self, inputs: Any) -> dict[str, Any]:
@@ -101,23 +109,28 @@ class Context:
         for name, value in inputs.items():
             if name not in ports:
                 raise unknown_name(name, "input", ports)
-            arrays[name] = as_array(ports[name], value, self._device)
+            arrays[name] = as_value(ports[name], value, self._device)
         self._replay = None
         return self._evaluate(arrays, {})[0]
 
     def _evaluate(
         self, inputs: dict[str, Array], bound: dict[str, Array]
     ) -> tuple[dict[str, Array], list[Action] | None]:
-        if len(inputs) < len(self._input_ports):
-            missing = (f"{name!r} ({port.type})" for name, port in self._input_ports.items() if name not in inputs)
-            raise Error(f"no value was given for the input {' or '.join(missing)}")
-        usable, targets = {name: plain(inputs[name]) for name in self._input_ports}, bound
+        if inputs.keys() != self._required.keys() or self._engine.is_staged:
+            if missing := [self._input_ports[name] for name in self._required if name not in inputs]:
+                listed = " or ".join(f"{port.name!r} ({port.type})" for port in missing)
+                raise Error(f"no value was given for the input {listed}")
+            return self._in_stages(inputs, bound), None
+        usable, targets = {name: plain(inputs[name]) for name in self._required}, bound
         if self._signature.in_place:
             targets = bound | {output: inputs[name] for output, name in self._signature.in_place.items()}
         if targets:
             self._separate(usable, targets)
         arrays = [*usable.values(), *self._state]
-        variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
+        try:
+            variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
+        except NeedsStages:
+            return self._in_stages(inputs, bound), None
         provide = (lambda number, shape: self._memory_for(number, shape, bound)) if bound or self._kept else None
         outputs, actions = self._execution.prepare(variant, sizes, arrays, provide)
         self._execution.perform(actions)
@@ -130,12 +143,25 @@ class Context:
                 results[name], is_direct = target, False
         return results, actions if is_direct and all(usable[name] is inputs[name] for name in inputs) else None
 
+    def _in_stages(self, inputs: dict[str, Any], bound: dict[str, Array]) -> dict[str, Any]:
+        for name, value in inputs.items():
+            if isinstance(value, Array):
+                check_shape(self._input_ports[name], value.shape)
+        results = dict(zip(self._output_ports, self._runner.evaluate(inputs, self._kept), strict=True))
+        for name, target in bound.items():
+            _require_bound_shape(name, results[name].shape, target)
+        for name, target in bound.items():
+            if isinstance(target, np.ndarray):
+                target[...] = results[name]
+            else:
+                self._device.write(target.address, results[name])
+        return results | bound
+
     def _memory_for(self, number: int, shape: tuple[int, ...], bound: dict[str, Array]) -> Array | None:
         port = self._signature.outputs[number]
         if (array := bound.get(port.name)) is None:
             return DeviceArray.empty(self._device, shape, port.element_type) if port.name in self._kept else None
-        if array.shape != shape:
-            raise Error(f"the output {port.name!r} has the shape {list(shape)}, but is bound to {list(array.shape)}")
+        _require_bound_shape(port.name, shape, array)
         return plain(array)
 
     def _separate(self, inputs: dict[str, Array], targets: dict[str, Array]) -> None:

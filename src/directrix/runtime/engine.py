@@ -11,9 +11,11 @@ from .cache import Folder
 from .execution import Residence
 from .signature import Signature
 from .values import check_shape
-from .variants import Variant, Variants
+from .variants import Part, Variant, Variants
+from .weights import Weights
 
 if TYPE_CHECKING:
+    from .runner import Stages
     from .tracing import Tracer, Varies
 
 MOST_THREADS = 1024
@@ -27,8 +29,15 @@ def thread_count(threads: int | None) -> int:
     return threads
 
 
+class NeedsStages(Exception):
+    """Raised by a tracer whose model is more than one tensor program."""
+
+
 class Engine:
-    """A traceable program, its compiled variants, and their presence on each device."""
+    """A traceable program, its compiled variants, and their presence on each device.
+
+    `stages` gives the function that evaluates the model piece by piece, for when it cannot be traced whole.
+    """
 
     def __init__(
         self,
@@ -38,17 +47,23 @@ class Engine:
         is_half: bool,
         cache: Folder | None,
         release: Callable[[], None] = lambda: None,
+        stages: Callable[[], Stages] | None = None,
     ) -> None:
-        self.signature, self.threads = signature, threads
-        self._tracer, self._is_half, self._cache, self._release = tracer, is_half, cache, release
+        self.signature, self.threads, self.stages = signature, threads, stages
+        self._is_half, self._cache, self._release = is_half, cache, release
+        self._whole = Part("whole", signature, tracer)
         self.progress: Progress = lambda done, total: None
-        self.variants: dict[str, Variants] = {}
+        self.variants: dict[tuple[str, Part], Variants] = {}
+        self._weights: dict[str, Weights] = {}
         self._residences: dict[str, Residence] = {}
+        self.is_staged = signature.is_staged or bool(stages and cache and cache.read("staged"))
 
-    def for_target(self, target: Target) -> Variants:
-        return self.variants.get(target.name) or self.variants.setdefault(
-            target.name, Variants(self.signature, self._tracer, target, self._is_half, self._cache)
-        )
+    def for_target(self, target: Target, part: Part | None = None) -> Variants:
+        key = target.name, part or self._whole
+        if key not in self.variants:
+            weights = self._weights.setdefault(target.name, Weights(self._cache))
+            self.variants.setdefault(key, Variants(key[1], target, self._is_half, self._cache, weights))
+        return self.variants[key]
 
     def on(self, device: Device) -> tuple[Variants, Residence]:
         variants = self.for_target(device.target)
@@ -61,5 +76,11 @@ class Engine:
             check_shape(port, array.shape)
         try:
             return variants.obtain(arrays, self.progress, varies)
+        except NeedsStages:
+            self.is_staged = True
+            if self._cache:
+                self._cache.write("staged", True)
+            raise
         finally:
-            self._release()
+            if not self.is_staged:
+                self._release()

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..ir.dtypes import DType
+from ..ir.dtypes import ElementType
 
 
 class Fact(NamedTuple):
@@ -23,7 +23,7 @@ class Fact(NamedTuple):
 
 class Output(NamedTuple):
     slot: int
-    dtype: DType
+    dtype: ElementType
     shape: str
     segment: int  # Its size is known when this segment starts.
 

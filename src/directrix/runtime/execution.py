@@ -35,20 +35,20 @@ class Residence:
 
 class Execution:
     def __init__(self, residence: Residence, threads: int) -> None:
-        self._residence, self._queue = residence, residence.device.queue(threads)
+        self._residence, self.queue = residence, residence.device.queue(threads)
         self._frames: dict[Variant, tuple[memoryview, list[Action]]] = {}
         self._workspaces: dict[int, Memory] = {}
         self._running: memoryview | None = None
         self._messages: Sequence[str] = ()
-        self._status = self._queue.status.data
+        self._status = self.queue.status.data
 
     def _frame(self, variant: Variant) -> tuple[memoryview, list[Action]]:
         executable, code = variant.executable, self._residence.code(variant)
         frame = np.zeros(executable.frame_length, np.int64)
-        frame[executable.status_slot] = self._queue.status_address
+        frame[executable.status_slot] = self.queue.status_address
         for slot, digest in executable.constants.items():
             frame[slot] = self._residence.address(digest)
-        launchers = [self._queue.launcher(code, number, frame) for number in range(len(executable.segments))]
+        launchers = [self.queue.launcher(code, number, frame) for number in range(len(executable.segments))]
         return self._frames.setdefault(variant, (frame.data, launchers))
 
     def _workspace(self, number: int, nbytes: int) -> int:
@@ -69,7 +69,7 @@ class Execution:
             twin = np.empty_like(array)
             return twin, partial(np.copyto, twin, array)
         copy = DeviceArray.empty(array.device, array.shape, array.element_type)
-        return copy, partial(self._queue.copy, copy, array)
+        return copy, partial(self.queue.copy, copy, array)
 
     def prepare(
         self,
@@ -82,7 +82,7 @@ class Execution:
 
         Segments before the last are run here, as they decide sizes. `provide(number, shape)` may supply an output.
         """
-        executable, queue = variant.executable, self._queue
+        executable, queue = variant.executable, self.queue
         frame, launchers = self._frames.get(variant) or self._frame(variant)
         self._running, self._messages = frame, executable.messages
         for slot in range(HEADER, len(sizes)):
@@ -97,7 +97,7 @@ class Execution:
                 if first_segment == number:
                     shape, updated = variant.output_shapes[at](sizes), variant.output_inputs[at]
                     memory = inputs[updated] if updated is not None else provide(at, shape) if provide else None
-                    outputs[at] = empty(shape, dtype.numpy) if memory is None else memory
+                    outputs[at] = empty(shape, dtype.in_memory) if memory is None else memory
                     frame[slot] = queue.receive(slot, outputs[at], actions, downloads)
             frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](sizes))
             actions.append(launchers[number])

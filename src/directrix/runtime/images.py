@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.dtypes import DType
 from ..ir.errors import Error
 from .signature import Port
 
@@ -32,6 +33,6 @@ def image_to_array(image: Any, port: Port) -> np.ndarray:
     )
     pixels = np.asarray(image.convert(_MODES[channels]).resize(size, Image.Resampling.BILINEAR))
     pixels = pixels.reshape(1, size[1], size[0], channels)
-    if port.element_type.highest < 255:
+    if not isinstance(port.element_type, DType) or port.element_type.highest < 255:
         raise Error(f"{port.name!r} is {port.element_type}, which cannot hold pixel values up to 255")
     return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) if is_planar else pixels, port.dtype)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ..backends.device import Device, Progress
 from ..ir.errors import Error
 from .cache import Folder
 from .context import Context
 from .devices import find_device, find_target
-from .engine import Engine, thread_count
+from .engine import Engine, NeedsStages, thread_count
 from .executable import Fact
 from .signature import Port, Signature
 from .values import unknown_name
 
 if TYPE_CHECKING:
+    from .runner import Stages
     from .tracing import Tracer
 
 # Distinct and above one, so that no two free dimensions look alike and none looks broadcast.
@@ -41,14 +41,15 @@ class Model:
         precision: str = "full",
         cache: Folder | None = None,
         release: Callable[[], None] = lambda: None,
+        stages: Callable[[], Stages] | None = None,
     ) -> None:
         if precision not in ("full", "half"):
             raise Error(f"precision is 'full' or 'half', not {precision!r}")
-        self._engine = Engine(signature, tracer, thread_count(threads), precision == "half", cache, release)
+        self._engine = Engine(signature, tracer, thread_count(threads), precision == "half", cache, release, stages)
         self._device = device
         self._idle: list[Context] = []
         self._state_lock = threading.Lock() if signature.state else None
-        self.inputs: tuple[Port, ...] = signature.inputs
+        self.inputs: tuple[Port, ...] = signature.inputs + signature.overridable
         self.outputs: tuple[Port, ...] = signature.outputs
         self.description: str = signature.description
         self.metadata: Mapping[str, str] = signature.metadata
@@ -70,7 +71,7 @@ class Model:
     def context(self, device: str | None = None) -> Context:
         return Context(self._engine, self._device if device is None else find_device(device))
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs for `inputs`, by name and in the model's order. They are new arrays."""
         if self._state_lock is None:
             return self._run(inputs)
@@ -78,7 +79,7 @@ class Model:
         with self._state_lock:
             return self._run(inputs)
 
-    def _run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         try:
             context = self._idle.pop()
         except IndexError:
@@ -111,4 +112,8 @@ class Model:
 
         shapes = [SimpleNamespace(shape=tuple(sizes.get(size, size) for size in shape)) for shape in declared]
         variants = self._engine.for_target(self._device.target if target is None else find_target(target))
-        self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))
+        with contextlib.suppress(NeedsStages):
+            if not self._engine.is_staged:
+                self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))
+        if self._engine.is_staged:
+            raise Error("the model runs in stages that depend on its data, so it compiles only when it runs")

@@ -7,17 +7,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..ir.dtypes import DType
+from ..ir.dtypes import ElementType
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. In `shape`, a free dimension is its name or None; an unknown rank is None altogether."""
+    """An input or output. In `shape`, a free dimension is its name or None; an unknown rank is None altogether.
+
+    `kind` is tensor, sequence or map. The last two hold values like `item`, whose `element_type` they share.
+    """
 
     name: str
-    element_type: DType
+    element_type: ElementType
     shape: tuple[int | str | None, ...] | None
     description: str = ""
+    required: bool = True
+    kind: str = "tensor"
+    item: Port | None = None
+    key_type: ElementType | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -25,8 +32,15 @@ class Port:
 
     @property
     def type(self) -> str:
+        if self.item:
+            return f"{self.kind}({f'{self.key_type}, ' if self.key_type else ''}{self.item.type})"
         sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
         return f"{self.element_type}[{', '.join(sizes)}]"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its value is always an array that compiled code can take as it is."""
+        return self.required and self.item is None and not self.element_type.is_handle
 
     def admits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
@@ -40,6 +54,7 @@ class Signature:
     """`state` lives in each context, and starts as `initial_state` or as zeros.
 
     `in_place` maps an output to the input that it overwrites. `details` are rows that describe the file's contents.
+    `overridable` inputs have values in the model, which callers may replace. With `is_staged`, it is never traced whole.
     """
 
     inputs: tuple[Port, ...]
@@ -49,4 +64,6 @@ class Signature:
     description: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
     initial_state: Mapping[str, np.ndarray] = field(default_factory=dict)
+    overridable: tuple[Port, ...] = ()
+    is_staged: bool = False
     details: tuple[tuple[str, str, str], ...] = ()

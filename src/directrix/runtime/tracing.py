@@ -61,8 +61,10 @@ class Trace:
             None if isinstance(size, int) else size or f"{port.name}.shape[{at}]" for at, size in enumerate(declared)
         ]
         sizes = tuple(self._size(Fact(number, at), shape[at], name) for at, name in enumerate(names))
-        may_set_sizes = port.element_type.is_integer and isinstance(self._arrays[number], np.ndarray)
-        return Tensor(sizes, port.element_type, peek=partial(self._peek, number) if may_set_sizes else None)
+        tensor = Tensor.of(sizes, port.element_type)
+        if tensor.dtype.is_integer and not tensor.coding and isinstance(self._arrays[number], np.ndarray):
+            tensor.peek = partial(self._peek, number)
+        return tensor
 
     def _peek(self, number: int, position: int) -> Size:
         value = int(self._arrays[number].flat[position])

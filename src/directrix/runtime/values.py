@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..backends.arrays import Array, DeviceArray, from_dlpack, view_at
 from ..backends.device import Device
+from ..ir.dtypes import Coding
 from ..ir.errors import Error, explaining
 from .images import image_to_array
 from .signature import Port
+
+
+class Items(list[Any]):
+    """A sequence as one value, as opposed to a list of values."""
+
+
+def on_host(value: Any) -> Any:
+    """`value` with whatever it has on a device copied into NumPy arrays."""
+    if isinstance(value, Items):
+        return Items(map(on_host, value))
+    return value.numpy() if isinstance(value, DeviceArray) else value
 
 
 def unknown_name(name: Any, what: str, known: Collection[str]) -> Error:
@@ -27,16 +39,60 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
         array = np.array(value)
     except ValueError:
         raise Error(f"{port.name!r} was given lists of unequal lengths") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" + "c" * (port.dtype.kind == "c"):
         raise Error(
             f"{port.name!r} takes an array of {port.element_type}, but was given a {type(value).__name__}"
             " that does not hold numbers"
         )
     with np.errstate(all="ignore"):
         converted = array.astype(port.dtype)
-    if not port.element_type.is_float and not np.array_equal(array, converted):
+    if not (port.element_type.is_float or port.dtype.kind == "c") and not np.array_equal(array, converted):
         raise Error(f"{port.name!r} takes {port.element_type}, which cannot hold the values given")
     return converted
+
+
+def _strings(port: Port, value: Any) -> np.ndarray:
+    array = np.array(value, object)
+    if not set(map(type, array.flat)) <= {str}:
+        flat = array.reshape(-1)
+        for at, item in enumerate(flat):
+            if not isinstance(item, str | bytes):
+                raise Error(f"{port.name!r} takes strings, but was given a {type(item).__name__}")
+            flat[at] = item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)
+    return array
+
+
+def _item(port: Port, value: Any, device: Device) -> Any:
+    item = as_value(port, value, device)
+    if port.item is None:
+        check_shape(port, item.shape)
+    return plain(item)
+
+
+def _map(port: Port, item: Port, value: Any, device: Device) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise Error(f"{port.name!r} is {port.type}, so it takes a dict, not a {type(value).__name__}")
+    is_text = port.key_type is Coding.STRING
+    for key in value:
+        if not isinstance(key, str if is_text else int | np.integer):
+            raise Error(f"{port.name!r} has keys of type {port.key_type}, but was given {key!r}")
+    keys = map(str if is_text else int, value)
+    if item.item is None and all(map(np.isscalar, value.values())):
+        return dict(zip(keys, as_value(item, list(value.values()), device).tolist(), strict=True))
+    return {key: _item(item, each, device) for key, each in zip(keys, value.values(), strict=True)}
+
+
+def as_value(port: Port, value: Any, device: Device) -> Any:
+    """`value` in the form that the port's kind has inside: an array, `Items`, a dict, or None for nothing."""
+    if value is None and not port.required:
+        return None
+    if port.item is None:
+        return _strings(port, value) if port.element_type is Coding.STRING else as_array(port, value, device)
+    if port.kind == "map":
+        return _map(port, port.item, value, device)
+    if not isinstance(value, list | tuple):
+        raise Error(f"{port.name!r} is {port.type}, so it takes a list, not a {type(value).__name__}")
+    return Items(_item(port.item, each, device) for each in value)
 
 
 def as_array(port: Port, value: Any, device: Device) -> Array:

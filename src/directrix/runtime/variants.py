@@ -10,6 +10,7 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,14 +68,20 @@ class Variant:
         return sizes if self._guard(sizes) else None
 
 
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Something to compile: a whole model, or one of its stages. Without a `name`, it stays out of the cache."""
+
+    name: str | None
+    signature: Signature
+    tracer: Tracer
+
+
 class Variants:
-    def __init__(
-        self, signature: Signature, tracer: Tracer, target: Target, is_half: bool, cache: Folder | None
-    ) -> None:
-        self._signature, self._tracer, self._target, self._cache = signature, tracer, target, cache
+    def __init__(self, part: Part, target: Target, is_half: bool, cache: Folder | None, weights: Weights) -> None:
+        self._part, self._target, self._cache, self.weights = part, target, cache if part.name else None, weights
         self._is_half = is_half and target.half is not None
-        self._prefix = f"{target.name}-{'half' if self._is_half else 'full'}-"
-        self.weights = Weights(cache)
+        self._prefix = f"{part.name}-{target.name}-{'half' if self._is_half else 'full'}-"
         self._ready: list[Variant] = []
         self._cached: dict[str, Variant] = {}
         self.compilations = 0
@@ -126,7 +133,7 @@ class Variants:
         from .tracing import Trace
 
         progress(0, 1)
-        trace = Trace(self._signature, self._tracer, arrays, varies)
+        trace = Trace(self._part.signature, self._part.tracer, arrays, varies)
         executable = compile_trace(trace, self._target, self._is_half, self.weights, progress)
         self.compilations += 1
         if self._cache:

@@ -30,6 +30,7 @@ class _Code:
 
 class CpuQueue:
     wait = ()
+    stream: int | None = None
 
     def __init__(self, threads: int) -> None:
         self._threads = threads

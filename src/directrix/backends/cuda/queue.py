@@ -22,6 +22,7 @@ class CudaQueue:
         self._context = context
         self._stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
         release_with(self, context, cuda.cuStreamDestroy, self._stream)
+        self.stream: int | None = int(self._stream)
         self._status = PinnedMemory(context, 16)
         self.status, self.status_address = self._status.bytes.view(np.int64), self._status.address
         self.status[:] = 0
@@ -58,7 +59,7 @@ class CudaQueue:
         is_stream_wide = type(source).__module__.partition(".")[0] in ("torch", "cupy")
         asked = (getattr(getattr(action, "func", None), "__self__", None) for action in actions)
         if not (is_stream_wide and type(source) in map(type, asked)):
-            actions.append(partial(source.__dlpack__, stream=int(self._stream)))
+            actions.append(partial(source.__dlpack__, stream=self.stream))
 
     def _is_usable_in_place(self, key: Hashable, array: DeviceArray) -> bool:
         """A graph freezes addresses, so a small array that keeps moving is better copied to one that stays."""

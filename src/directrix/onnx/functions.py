@@ -1,0 +1,49 @@
+"""Function bodies: a model's own, and those that ONNX defines its operators by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from ..ir.errors import Error
+
+
+def _newest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def standard_body(schema: Any, node: onnx.NodeProto, opset: int, types: Sequence[bytes]) -> onnx.FunctionProto:
+    data = b""
+    if schema.has_context_dependent_function:
+        version = _newest(schema.context_dependent_function_opset_versions, opset)
+        data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), list(types))
+    elif schema.has_function:
+        data = schema.get_function_with_opset_version(_newest(schema.function_opset_versions, opset))
+    if not data:
+        raise Error("it is not defined for these inputs and attributes")
+    return onnx.FunctionProto.FromString(data)
+
+
+def _resolve(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributeProto]) -> None:
+    for node in nodes:
+        for attribute in list(node.attribute):
+            name, referred = attribute.name, attribute.ref_attr_name
+            if not referred:
+                _resolve(attribute.g.node, given)
+            elif referred in given:
+                attribute.CopyFrom(given[referred])
+                attribute.name = name
+            else:
+                node.attribute.remove(attribute)
+
+
+def instantiated(function: onnx.FunctionProto, call: onnx.NodeProto, schema: Any) -> Iterable[onnx.NodeProto]:
+    """The function's nodes, with the call's attributes in place of references to them."""
+    defaults = {name: formal.default_value for name, formal in schema.attributes.items()} if schema else {}
+    given = {name: default for name, default in defaults.items() if default.type}
+    given |= {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
+    copy = onnx.FunctionProto(node=function.node)
+    _resolve(copy.node, given)
+    return copy.node

@@ -1,0 +1,101 @@
+"""What ONNX's schemas say about a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import onnx
+
+from ..ir.build import coded
+from ..ir.dtypes import Coding
+from ..ir.errors import Error
+from ..ir.graph import Tensor
+from .tensors import type_code, type_of
+
+OLDEST_OPSET = 7
+# ONNX Runtime's optimiser writes these into opsets that do not have them yet.
+_AHEAD_OF_TIME = {"LayerNormalization": 17, "MeanVarianceNormalization": 9, "ThresholdedRelu": 10}
+# These accept every type, but move elements without computing only when an attribute has a certain value.
+_MOVES_ONLY_IF = {
+    **dict.fromkeys(("ScatterND", "ScatterElements"), ("reduction", "none", "none")),
+    **dict.fromkeys(("Resize", "Upsample"), ("mode", "nearest", "nearest")),
+    "GridSample": ("mode", "nearest", "linear"),
+    "Col2Im": ("", None, ""),
+}
+
+
+@cache
+def find_schema(kind: str, domain: str, opset: int) -> Any:
+    try:
+        return onnx.defs.get_schema(kind, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def has_body(kind: str, domain: str, opset: int) -> bool:
+    schema = find_schema(kind, domain, opset)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def _with_formals(formals: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """A variadic parameter comes last, and takes the remaining values."""
+    return ((formals[min(at, len(formals) - 1)], value) for at, value in enumerate(values) if formals)
+
+
+def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
+    """The schema that the node was found to follow, or None if ONNX does not define its operator."""
+    if not onnx.defs.has(node.op_type, domain):
+        return None
+    schema = find_schema(node.op_type, domain, max(opset, _AHEAD_OF_TIME.get(node.op_type, 0)))
+    if schema is None:
+        raise Error(f"the operator does not exist in opset {opset}")
+    if not domain and find_schema(node.op_type, domain, max(opset, OLDEST_OPSET)).since_version != schema.since_version:
+        raise Error(f"its form in opset {opset} is not supported; convert the model to opset {OLDEST_OPSET} or later")
+    for formal, name in _with_formals(schema.inputs, node.input):
+        if not name and formal.option is not formal.option.Optional:
+            raise Error(f"the input {formal.name} is required")
+    for attribute in node.attribute:
+        if attribute.name not in schema.attributes:
+            raise Error(f"there is no attribute {attribute.name!r} in opset {opset}")
+        wanted: Any = schema.attributes[attribute.name].type
+        if attribute.type != wanted.value:
+            raise Error(f"the attribute {attribute.name!r} must be of type {wanted.name}")
+    return schema
+
+
+def check_host_inputs(schema: Any, inputs: Sequence[Any]) -> None:
+    for formal, value in _with_formals(schema.inputs, inputs):
+        if value is not None:
+            kind = "seq(" if isinstance(value, list) else "map(" if isinstance(value, dict) else _spelling(value)
+            if not any(allowed.removeprefix("optional(").startswith(kind) for allowed in formal.types):
+                raise Error(f"the input {formal.name} cannot be a {kind.removesuffix('(')}")
+
+
+def _spelling(tensor: Any) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(type_code(type_of(tensor))).lower()})"
+
+
+def shared_codings(schema: Any, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> dict[str, Coding | None]:
+    """The coding of each type variable. Operators see coded elements as integers, so a wrong one must stop here."""
+    codings: dict[str, Coding | None] = {}
+    for formal, value in _with_formals(schema.inputs, inputs):
+        if isinstance(value, Tensor) and formal.is_homogeneous:
+            if value.coding and f"tensor({value.coding})" not in formal.types:
+                raise Error(f"the input {formal.name} cannot be {value.coding}")
+            if codings.setdefault(formal.type_str, value.coding) is not value.coding:
+                raise Error(f"the input {formal.name} is {value.element_type}, unlike an earlier one")
+    if any(codings.values()) and schema.name in _MOVES_ONLY_IF:
+        attribute, moving, default = _MOVES_ONLY_IF[schema.name]
+        if attributes.get(attribute, default) != moving:
+            raise Error(f"it cannot compute with {next(filter(None, codings.values()))}")
+    return codings
+
+
+def with_codings(schema: Any, codings: Mapping[str, Coding | None], results: Sequence[Any]) -> list[Any]:
+    """Results that share a type variable with a coded input get its coding."""
+    return [
+        coded(value, coding) if isinstance(value, Tensor) and (coding := codings.get(formal.type_str)) else value
+        for formal, value in _with_formals(schema.outputs, results)
+    ]

@@ -1,0 +1,71 @@
+"""Evaluates, for one context, a model that is more than one tensor program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from ..backends.arrays import Array, DeviceArray
+from ..backends.device import Device
+from ..ir.errors import Error
+from .engine import Engine
+from .execution import Execution
+from .values import Items, on_host, plain
+from .variants import Part
+
+
+class Runner:
+    """Runs the parts that a front end's `Stages` ask for. Between them, floats stay on a GPU."""
+
+    def __init__(self, engine: Engine, device: Device, execution: Execution) -> None:
+        self._engine, self.device, self._execution = engine, device, execution
+        self.stream = execution.queue.stream
+        self.is_cancelled = False
+        self.parts_run = 0
+
+    def evaluate(self, inputs: Mapping[str, Any], kept: Collection[str]) -> list[Any]:
+        """The model's outputs, none of which shares memory with anything else."""
+        assert self._engine.stages is not None
+        self.is_cancelled = False
+        usable = {name: plain(value) for name, value in inputs.items()}
+        results = self._engine.stages()(self, usable)
+        taken = {id(item) for value in usable.values() for item in (value if isinstance(value, Items) else [value])}
+
+        def own(value: Any, is_kept: bool = False) -> Any:
+            if isinstance(value, Items):
+                return [own(item) for item in value]
+            if not isinstance(value, Array):
+                return dict(value) if id(value) in taken and value is not None else value
+            is_shared = id(value) in taken
+            taken.add(id(value))
+            if is_kept and isinstance(value, DeviceArray) and not is_shared:
+                return value
+            array = on_host(value)
+            if isinstance(value, np.ndarray) and (is_shared or value.base is not None or not value.flags.writeable):
+                array = array.copy()
+            return DeviceArray.of(self.device, array) if is_kept and array.dtype != object else array
+
+        ports = self._engine.signature.outputs
+        return [own(value, port.name in kept) for port, value in zip(ports, results, strict=True)]
+
+    def check_cancelled(self) -> None:
+        if self.is_cancelled:
+            raise Error("the evaluation was cancelled")
+
+    def run(self, part: Part, arrays: Sequence[Array]) -> list[tuple[Array, Any]]:
+        """Each output, with its element type."""
+        variants = self._engine.for_target(self.device.target, part)
+        variant, sizes = variants.find(arrays) or variants.obtain(arrays, self._engine.progress)
+
+        def provide(number: int, shape: tuple[int, ...]) -> Array | None:
+            dtype = variant.executable.outputs[number].dtype
+            return DeviceArray.empty(self.device, shape, dtype) if dtype.is_float else None
+
+        outputs, actions = self._execution.prepare(variant, sizes, arrays, None if self.stream is None else provide)
+        self._execution.perform(actions)
+        self.parts_run += 1
+        return [(array, output.dtype) for array, output in zip(outputs, variant.executable.outputs, strict=True)]
+
+
+# Takes the inputs by name, and returns the outputs in order.
+Stages = Callable[[Runner, dict[str, Any]], list[Any]]
