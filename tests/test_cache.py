@@ -57,7 +57,7 @@ def test_variants_share_their_weights(tmp_path, cache_folder):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-9] + b"?" + data[-8:]]
 )
-@pytest.mark.parametrize("pattern", ["signature", "blob-*", "cpu-*"])
+@pytest.mark.parametrize("pattern", ["signature", "blob-*", "whole-cpu-*"])
 def test_damaged_entries_are_made_again(pattern, damage, tmp_path, cache_folder):
     path = save(tmp_path / "model.onnx", 0)
     checked(directrix.load(path), 0)

@@ -7,9 +7,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import Progress
-
 from ..runtime.model import Model
 
 _PATIENCE = 0.5  # Seconds of compiling before a bar appears.
@@ -32,6 +29,9 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 
 @contextmanager
 def compile_progress(model: Model) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     console, start = Console(stderr=True), time.monotonic()
     bar = Progress(console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("Compiling")

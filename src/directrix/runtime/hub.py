@@ -8,7 +8,7 @@ from ..ir.errors import Error
 
 
 def download(address: str) -> Path:
-    """The local copy of `hf://owner/repo[@revision]/file`, with any files of weights that are named after it."""
+    """The local copy of `hf://owner/repo[@revision]/file`."""
     parts = address.removeprefix("hf://").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise Error(f"{address!r} is not of the form hf://owner/repo/file")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..backends.arrays import Array, DeviceArray
 from ..backends.device import Device
 from ..ir.errors import Error

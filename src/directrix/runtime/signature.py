@@ -54,7 +54,8 @@ class Signature:
     """`state` lives in each context, and starts as `initial_state` or as zeros.
 
     `in_place` maps an output to the input that it overwrites. `details` are rows that describe the file's contents.
-    `overridable` inputs have values in the model, which callers may replace. With `is_staged`, it is never traced whole.
+    `overridable` inputs have values in the model, which callers may replace.
+    With `is_staged`, it is never traced whole.
     """
 
     inputs: tuple[Port, ...]
