@@ -1,24 +1,25 @@
-"""ONNX's neural-network layers."""
+"""ONNX's products, convolutions and pooling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ..ir.build import require
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.index import Size, flatten, greatest
-from ..ops import linear, normalization, pooling, reductions
-from ..ops.convolution import convolve, convolve_transposed
+from ..ir.index import Size, flatten, greatest, volume
+from ..ir.loops import reduce
+from ..ops import linear, pooling, reductions
+from ..ops.convolution import convolve, convolve_transposed, fold
 from ..ops.einsum import einsum
-from ..ops.elementwise import cast
-from ..ops.movement import reshape
-from ..ops.shapes import axis_in, require_rank, require_shape
+from ..ops.elementwise import cast, full
+from ..ops.shapes import require_rank, require_shape
 from ..ops.windows import Window
-from . import casts, random, resize, sequences  # noqa: F401 (they fill the table)
+from .movement import counts_in
 from .registry import choice, operator
-from .tensors import element_type
 
 
 @operator("MatMul")
@@ -47,7 +48,7 @@ def _einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
     return einsum(equation, first, *rest)
 
 
-def _window(
+def window_over(
     x: Tensor,
     kernel_shape: Sequence[Size],
     auto_pad: str = "NOTSET",
@@ -67,7 +68,7 @@ def _window(
 def _conv(
     x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int = 1, kernel_shape: Sequence[int] = (), **geometry: Any
 ) -> Tensor:
-    return convolve(x, w, b, _window(x, kernel_shape or w.shape[2:], **geometry), group)
+    return convolve(x, w, b, window_over(x, kernel_shape or w.shape[2:], **geometry), group)
 
 
 @operator("ConvTranspose")
@@ -83,7 +84,7 @@ def _conv_transpose(
     output_shape: Sequence[Size] = (),
     **geometry: Any,
 ) -> Tensor:
-    window, rank = _window(x, kernel_shape or w.shape[2:], auto_pad, **geometry), x.rank - 2
+    window, rank = window_over(x, kernel_shape or w.shape[2:], auto_pad, **geometry), x.rank - 2
     if len(output_padding) not in (0, rank) or len(output_shape) not in (0, rank, x.rank):
         raise Error(f"output_padding and output_shape must each cover {rank} spatial axes")
     if auto_pad.startswith("SAME") and not output_shape:
@@ -96,11 +97,19 @@ def _conv_transpose(
     return convolve_transposed(x, w, b, window.padded_by(totals, auto_pad != "SAME_UPPER"), group, spatial)
 
 
+@operator("Col2Im")
+def _col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
+    require_rank(columns, "the input", 3, 3)
+    block = counts_in(block_shape)
+    image = full((columns.shape[0], columns.shape[1] // volume(block), *counts_in(image_shape)), 0, columns.dtype)
+    return fold(columns, window_over(image, block, **geometry), image.shape)
+
+
 @operator("MaxPool")
 def _max_pool(
     x: Tensor, *, outputs: int, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> list[Tensor]:
-    window = _window(x, kernel_shape, **geometry)
+    window = window_over(x, kernel_shape, **geometry)
     results = [pooling.max_pool(x, window, bool(ceil_mode))]
     if outputs > 1:
         order = [0, 1, *range(2, x.rank)[:: -1 if storage_order else 1]]
@@ -117,7 +126,36 @@ def _max_pool(
 def _average_pool(
     x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
-    return pooling.average_pool(x, _window(x, kernel_shape, **geometry), bool(ceil_mode), bool(count_include_pad))
+    return pooling.average_pool(x, window_over(x, kernel_shape, **geometry), bool(ceil_mode), bool(count_include_pad))
+
+
+def _order(p: int) -> int:
+    if p < 1:
+        raise Error(f"p must be at least 1, but is {p}")
+    return p
+
+
+@operator("LpPool")
+def _lp_pool(x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, p: int = 2, **geometry: Any) -> Tensor:
+    return pooling.lp_pool(x, window_over(x, kernel_shape, **geometry), _order(p), bool(ceil_mode))
+
+
+@operator("MaxUnpool")
+def _max_unpool(
+    x: Tensor, indices: Tensor, output_shape: Tensor | None = None, *, kernel_shape: list[int], **geometry: Any
+) -> Tensor:
+    require_shape(indices, "the indices", x.shape)
+    spatial = window_over(x, kernel_shape, **geometry).input_shape(x.shape[2:])
+    shape = counts_in(output_shape) if output_shape else [*x.shape[:2], *(greatest(size, 0) for size in spatial)]
+    if len(shape) != x.rank:
+        raise Error(f"output_shape must have {x.rank} entries, but has {len(shape)}")
+    fits = reduce("and", x.shape, lambda *at: (indices[at] >= 0) & (indices[at] < volume(shape)))
+    return require(pooling.max_unpool(x, indices, tuple(shape)), fits, "an index is out of range")
+
+
+@operator("GlobalLpPool")
+def _global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return reductions.along(x, range(2, x.rank), True, partial(reductions.lp_norm, _order(p)))
 
 
 @operator("GlobalAveragePool")
@@ -128,62 +166,3 @@ def _global_average_pool(x: Tensor) -> Tensor:
 @operator("GlobalMaxPool")
 def _global_max_pool(x: Tensor) -> Tensor:
     return reductions.along(x, range(2, x.rank), True, reductions.largest)
-
-
-def _softmax_axes(x: Tensor, axis: int | None, opset: int) -> Sequence[int]:
-    if opset >= 13:
-        return [-1 if axis is None else axis]
-    return range(axis_in(1 if axis is None else axis, x.rank), x.rank)
-
-
-@operator("Softmax")
-def _softmax(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
-    return normalization.softmax(x, _softmax_axes(x, axis, opset))
-
-
-@operator("LogSoftmax")
-def _log_softmax(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
-    return normalization.log_softmax(x, _softmax_axes(x, axis, opset))
-
-
-def _per_channel(x: Tensor, values: Tensor) -> Tensor:
-    require_rank(x, "the input", 2)
-    require_shape(values, "a per-channel operand", [x.shape[1]])
-    return reshape(values, (x.shape[1], *[1] * (x.rank - 2)))
-
-
-@operator("BatchNormalization")
-def _batch_normalization(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> Tensor:
-    if training_mode:
-        raise Error("training mode is not supported")
-    if spatial:
-        scale, bias, mean, variance = (_per_channel(x, values) for values in (scale, bias, mean, variance))
-    factor = normalization.inverse_deviation(variance, epsilon)
-    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype)
-
-
-@operator("InstanceNormalization")
-def _instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    mean, variance = normalization.moments(x, range(2, x.rank))
-    factor = normalization.inverse_deviation(variance, epsilon)
-    return cast(normalization.normalize(x, mean, factor, _per_channel(x, scale), _per_channel(x, bias)), x.dtype)
-
-
-@operator("LayerNormalization")
-def _layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Sequence[Tensor]:
-    mean, variance = normalization.moments(x, range(axis_in(axis, x.rank), x.rank))
-    factor, stash = normalization.inverse_deviation(variance, epsilon), element_type(stash_type)
-    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype), cast(mean, stash), cast(factor, stash)

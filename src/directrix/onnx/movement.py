@@ -22,11 +22,16 @@ from .tensors import element_type
 _COMBINERS = {"none": None, **{name: name for name in ("add", "mul", "max", "min", "mean")}}
 
 
-def _counts(tensor: Tensor) -> list[Size]:
+def counts_in(tensor: Tensor) -> list[Size]:
     counts = sizes_in(tensor)
     if not all(at_least(count, 0) for count in counts):
         raise Error(f"{shown(counts)} holds a negative size")
     return counts
+
+
+def count_in(tensor: Tensor) -> Size:
+    only_element(tensor)
+    return counts_in(tensor)[0]
 
 
 @operator("Shape")
@@ -71,12 +76,12 @@ def _transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @operator("Expand")
 def _expand(x: Tensor, shape: Tensor) -> Tensor:
-    return movement.expand(x, tuple(_counts(shape)))
+    return movement.expand(x, tuple(counts_in(shape)))
 
 
 @operator("Tile")
 def _tile(x: Tensor, repeats: Tensor) -> Tensor:
-    return movement.tile(x, _counts(repeats))
+    return movement.tile(x, counts_in(repeats))
 
 
 @operator("Concat")
@@ -145,6 +150,13 @@ def _pad(
     )
 
 
+@operator("CenterCropPad")
+def _center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    axes = axes_in(axes or range(x.rank), x.rank)
+    require_shape(shape, "shape", [len(axes)])
+    return movement.centre_crop_or_pad(x, replaced(x.shape, axes, *counts_in(shape)))
+
+
 @operator("Gather")
 def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return indexing.gather(x, indices, axis)
@@ -182,9 +194,8 @@ def _trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
 
 @operator("OneHot")
 def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    only_element(depth)
     require_shape(values, "values", [2])
-    axis, (count,) = axis_in(axis, indices.rank + 1), _counts(cast(depth, DType.INT64))
+    axis, count = axis_in(axis, indices.rank + 1), count_in(cast(depth, DType.INT64))
     indices = cast(indices, DType.INT64) if indices.dtype.is_float else indices
     return indexing.one_hot(movement.unsqueeze(indices, [axis]), axis, count, values[0], values[1])
 

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import equal, is_decidable
+from ..ir.index import volume
 from ..ir.known import integers_in
 from ..ir.scalar import const
 from ..ops import reductions, selection
-from ..ops.shapes import axis_in, only_element, require_rank
+from ..ops.determinant import determinant
+from ..ops.indexing import gather
+from ..ops.movement import move_axis, regrouped
+from ..ops.shapes import axis_in, only_element, replaced, require_rank
 from .registry import integers, operator, sizes
 
 _REDUCERS = {
@@ -55,10 +62,36 @@ _register_extreme("ArgMax")
 _register_extreme("ArgMin")
 
 
-@operator("CumSum")
-def _cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+def _cumulative(operation: str, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     only_element(axis)
-    return reductions.cumulative(x, integers_in(axis)[0], "add", bool(exclusive), bool(reverse))
+    return reductions.cumulative(x, integers_in(axis)[0], operation, bool(exclusive), bool(reverse))
+
+
+operator("CumSum")(partial(_cumulative, "add"))
+operator("CumProd")(partial(_cumulative, "mul"))
+
+
+@operator("LogCumSumExp")
+def _log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    return reductions.cumulative_log_sum_exp(x, axis)
+
+
+@operator("Det")
+def _det(x: Tensor) -> Tensor:
+    return determinant(x)
+
+
+@operator("Compress")
+def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return selection.compress(regrouped(x, [x.size]) if axis is None else x, condition, axis or 0)
+
+
+@operator("Unique")
+def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Sequence[Tensor]:
+    x, axis = (regrouped(x, [x.size]), 0) if axis is None else (x, axis_in(axis, x.rank))
+    rows = regrouped(move_axis(x, axis, 0), (x.shape[axis], volume(replaced(x.shape, axis))))
+    firsts, which, counts = selection.unique_rows(rows, bool(sorted))
+    return gather(x, firsts, axis, strict=False), firsts, which, counts
 
 
 @operator("TopK")

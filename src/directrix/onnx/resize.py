@@ -59,9 +59,8 @@ class _Axis:
     def tf_crop_and_resize(self, at: Size) -> Scalar:
         start, end = self.roi
         steps, last = (as_scalar(size - 1, start.dtype) for size in (self.outputs, self.inputs))
-        return start * last + select(
-            reaches(self.outputs, 2), (end - start) * last * at / steps, (end - start) * last / 2
-        )
+        length = (end - start) * last
+        return start * last + select(reaches(self.outputs, 2), length * at / steps, length / 2)
 
     def before_opset_11(self, at: Size) -> Ratio:
         """For the nearest pixel, which is the one below when growing and the one above when shrinking."""

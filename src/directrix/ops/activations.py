@@ -19,6 +19,10 @@ def leaky_relu(x: Scalar, slope: Operand) -> Scalar:
     return select(x < 0, x * slope, x)
 
 
+def affine(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return x * alpha + beta
+
+
 def sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + apply("exp", -x))
 

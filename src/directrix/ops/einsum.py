@@ -29,6 +29,10 @@ class _Operand(NamedTuple):
     tensor: Tensor
     labels: Sequence[Label]
 
+    def read(self, where: dict[Label, Size], sizes: dict[Label, Size]) -> Scalar:
+        position, shape = (tuple(table[label] for label in self.labels) for table in (where, sizes))
+        return self.tensor[broadcast_position(self.tensor.shape, shape, position)]
+
 
 def _labels(term: str, unnamed: int) -> list[Label]:
     if not (parts := _TERM.fullmatch(term)):
@@ -67,14 +71,7 @@ def _summed(operands: Sequence[_Operand], kept: Sequence[Label], sizes: dict[Lab
     def element(*at: Size) -> Scalar:
         def factors(*inner: Size) -> tuple[Scalar, Scalar]:
             where = dict(zip((*kept, *dropped), (*at, *inner), strict=True))
-            values = [
-                x[
-                    broadcast_position(
-                        x.shape, tuple(sizes[label] for label in labels), [where[label] for label in labels]
-                    )
-                ]
-                for x, labels in operands
-            ]
+            values = [operand.read(where, sizes) for operand in operands]
             return values[0], values[-1]
 
         if len(operands) == 1:
@@ -94,11 +91,9 @@ def einsum(equation: str, *tensors: Tensor) -> Tensor:
             (sizes[label],) = broadcast_shapes((sizes.get(label, 1),), (size,))
 
     def needed(*chosen: int) -> list[Label]:
-        others = _labels_of([operand for at, operand in enumerate(operands) if at not in chosen])
-        own = _labels_of([operands[at] for at in chosen])
-        return (
-            [label for label in own if label in result or label in others] if others else [*filter(own.count, result)]
-        )
+        others = [operand for at, operand in enumerate(operands) if at not in chosen]
+        own, later = _labels_of([operands[at] for at in chosen]), [*result, *_labels_of(others)]
+        return [label for label in own if label in later] if others else result
 
     for at, operand in enumerate(operands):
         if len(operands) == 1 or set(needed(at)) != set(operand.labels):

@@ -22,7 +22,12 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     result = tuple(x.size // known if size == -1 else size for size in shape)
     if (-1 in shape and known == 0) or not equal(volume(result), x.size):
         raise Error(f"cannot reshape {shown(x.shape)} to {shown(tuple(shape))}")
-    return tabulate(result, lambda *at: x[unflatten(flatten(at, result), x.shape)])
+    return regrouped(x, result)
+
+
+def regrouped(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """`reshape`, for a caller that knows the sizes to agree."""
+    return tabulate(shape, lambda *at: x[unflatten(flatten(at, shape), x.shape)])
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -111,7 +116,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return tabulate(replaced(first.shape, axis, starts[-1]), element)
 
 
-def _folded_back(position: Size, size: Size, mode: str) -> Size:
+def folded_back(position: Size, size: Size, mode: str) -> Size:
     if mode == "edge":
         return clamp(position, 0, size - 1)
     if mode == "wrap":
@@ -139,7 +144,7 @@ def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fil
         if mode == "constant":
             return select(in_range(source, x.shape), x[source], fill)
         padded = [axis for axis in range(x.rank) if before[axis] != 0 or after[axis] != 0]
-        folded = replaced(source, padded, *(_folded_back(source[axis], x.shape[axis], mode) for axis in padded))
+        folded = replaced(source, padded, *(folded_back(source[axis], x.shape[axis], mode) for axis in padded))
         if x.rank - 1 not in padded or not all(
             nonnegative(x.shape[-1] - 1 - amount) for amount in (before[-1], after[-1])
         ):
@@ -156,6 +161,14 @@ def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str, fil
         return select(reaches(position, 0), select(reaches(last, position), inside, above), below)
 
     return tabulate([greatest(size, 0) for size in shape], element)
+
+
+def centre_crop_or_pad(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Pads with zeros. An odd element is cropped from, or added to, the end."""
+    shifts = [
+        greatest(old - new, 0) // 2 - greatest(new - old, 0) // 2 for old, new in zip(x.shape, shape, strict=True)
+    ]
+    return tabulate(shape, lambda *at: x[[here + shift for here, shift in zip(at, shifts, strict=True)]])
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -77,9 +77,13 @@ def normalize_gradients(
     return normalize(gradient, None, factor, scale), by_scale, by_bias
 
 
-def lp_normalize(x: Tensor, axis: int, order: int, epsilon: float) -> Tensor:
+def lp_normalize(x: Tensor, axis: int, order: int, epsilon: float | None = None) -> Tensor:
+    """Without a least divisor, `epsilon`, a row of zeros stays as it is."""
     norms = along(x, [axis], True, l1_norm if order == 1 else l2_norm, x.dtype.widened)
-    return elementwise(lambda value, norm: (value.widened() / maximum(norm, epsilon)).to(x.dtype), x, norms)
+    divisors = elementwise(
+        lambda norm: maximum(norm, epsilon) if epsilon is not None else select(norm.equals(0), 1, norm), norms
+    )
+    return elementwise(lambda value, divisor: (value.widened() / divisor).to(x.dtype), x, divisors)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Shape, Size, ceil_div, clamp, flatten, volume
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, apply, as_scalar, from_index, in_range, select
+from ..ir.scalar import Scalar, as_scalar, from_index, in_range, select
 from .elementwise import full
-from .movement import reshape
-from .reductions import extreme_with_position
+from .movement import regrouped
+from .reductions import extreme_with_position, lp_norm
 from .shapes import require_rank
 from .windows import Window
 
@@ -74,18 +74,17 @@ def average_pool(x: Tensor, window: Window, round_up: bool = False, counts_paddi
     return _pool(x, window, round_up, summarise)
 
 
-def lp_pool(x: Tensor, window: Window, order: int) -> Tensor:
+def lp_pool(x: Tensor, window: Window, order: int, round_up: bool = False) -> Tensor:
     def summarise(taps: Taps) -> Scalar:
-        summed = reduce("add", window.sizes, lambda *tap: apply("pow", abs(x[taps(*tap)].widened()), order))
-        return (apply("sqrt", summed) if order == 2 else apply("pow", summed, 1 / order)).to(x.dtype)
+        return lp_norm(order, window.sizes, lambda *tap: x[taps(*tap)].widened()).to(x.dtype)
 
-    return _pool(x, window, False, summarise)
+    return _pool(x, window, round_up, summarise)
 
 
 def max_unpool(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
     """Zeros, with each value at its row-major position in the whole result."""
     flat = scatter(full([volume(shape)], 0, values.dtype), values.shape, lambda *at: ([positions[at]], values[at]))
-    return reshape(flat, shape)
+    return regrouped(flat, shape)
 
 
 def average_pool_gradient(gradient: Tensor, window: Window, shape: Shape, counts_padding: bool) -> Tensor:

@@ -10,7 +10,7 @@ from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size, flatten, volume
 from ..ir.loops import Combiner, Scalars, monoid, reduce, reduce_tuples, scan
-from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, is_nan, reaches, select
+from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, is_nan, maximum, reaches, select
 from .movement import flip
 from .shapes import axes_in, axis_in, replaced
 
@@ -76,6 +76,11 @@ def l2_norm(extents: Sequence[Size], row: Row) -> Scalar:
     return apply("sqrt", sum_of_squares(extents, lambda *at: _real(row(*at))))
 
 
+def lp_norm(order: int, extents: Sequence[Size], row: Row) -> Scalar:
+    summed = total(extents, lambda *at: apply("pow", abs(row(*at)), order))
+    return apply("sqrt", summed) if order == 2 else apply("pow", summed, 1 / order)
+
+
 def log_sum(extents: Sequence[Size], row: Row) -> Scalar:
     return apply("log", _real(total(extents, row)))
 
@@ -135,6 +140,21 @@ def cumulative(x: Tensor, axis: int, operation: str, exclusive: bool = False, re
 
     result = tabulate(x.shape, element)
     return flip(result, [axis]) if reverse else result
+
+
+@cache
+def _log_add_exp(dtype: DType) -> Combiner:
+    def combine(a: Scalars, b: Scalars) -> Scalars:
+        gap = select(a[0].equals(b[0]), 0, abs(a[0] - b[0]))
+        return (maximum(a[0], b[0]) + apply("log1p", apply("exp", -gap)),)
+
+    return Combiner.of([const(dtype.lowest, dtype)], combine)
+
+
+def cumulative_log_sum_exp(x: Tensor, axis: int) -> Tensor:
+    """In float64, as each step rounds the whole sum so far."""
+    axis, combiner = axis_in(axis, x.rank), _log_add_exp(DType.FLOAT64)
+    return tabulate(x.shape, lambda *at: scan(at[axis], [x[at].to(DType.FLOAT64)], combiner)[0].to(x.dtype))
 
 
 def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:

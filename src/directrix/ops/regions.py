@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +31,7 @@ from .activations import clip
 from .elementwise import cast, full
 from .functions import floor_divide, round_half_away
 
-_REAL, _WHOLE = DType.FLOAT32, DType.INT64
+_WHOLE = DType.INT64
 # Along one axis of one output. It bounds the time that a wild box can take.
 MOST_SAMPLES = 1 << 12
 
@@ -55,7 +56,7 @@ def roi_max_pool(x: Tensor, boxes: Tensor, scale: float, bins: Shape) -> Tensor:
         starts, counts = [], []
         for entry, at, count, size in zip((2, 1), position, bins, x.shape[2:], strict=True):
             low, high = (
-                round_half_away(boxes[box, entry + side].to(_REAL) * scale).to(DType.INT32).to(_WHOLE)
+                round_half_away(boxes[box, entry + side].widened() * scale).to(DType.INT32).to(_WHOLE)
                 for side in (0, 2)
             )
             length, parts = maximum(high - low + 1, 1), from_index(count)
@@ -96,42 +97,50 @@ class RoiAlign:
     scales: tuple[float, float]
     input_offset: float
     output_offset: float
-    samples: tuple[int, int]  # The fewest and the most, along one axis of one output.
+    samples: tuple[int, int]  # The fewest and the most, along one axis of one output. 0 lets a box be empty.
     aligns_corners: bool
     is_linear: bool
     takes_maximum: bool
     outside: float = 0.0
+    shortest: float | None = None  # Boxes are stretched to this length.
+    corner_combiner: str = "add"  # Joins the weighted pixels of one sample.
+
+    @property
+    def _real(self) -> DType:
+        return self.boxes.dtype.widened
 
     def _span(self, box: Size, axis: int) -> tuple[Scalar, Scalar]:
-        low, high = (self.boxes[box, 1 - axis + side].to(_REAL) * self.scales[axis] for side in (0, 2))
-        return low, high - low
+        low, high = (self.boxes[box, 1 - axis + side].to(self._real) * self.scales[axis] for side in (0, 2))
+        return low, high - low if self.shortest is None else maximum(high - low, self.shortest)
 
     def _count(self, box: Size, axis: int) -> Scalar:
-        wanted = apply("ceil", abs(self._span(box, axis)[1]) / as_scalar(self.bins[axis], _REAL)).to(_WHOLE)
-        return clip(wanted, max(self.samples[0], 1), min(self.samples[1], MOST_SAMPLES))
+        length = self._span(box, axis)[1]
+        wanted = apply(
+            "ceil", (abs(length) if self.samples[0] else length) / as_scalar(self.bins[axis], self._real)
+        ).to(_WHOLE)
+        return clip(wanted, self.samples[0], min(self.samples[1], MOST_SAMPLES))
 
     def _sample(self, at: Sequence[Size], axis: int, number: Scalar) -> _Sample:
         (low, length), count = self._span(at[0], axis), self._count(at[0], axis)
-        steps = (count * from_index(self.bins[axis]) - int(self.aligns_corners)).to(_REAL)
-        offset = (count * from_index(at[2 + axis]) + number).to(_REAL) - self.output_offset
+        steps = (count * from_index(self.bins[axis]) - int(self.aligns_corners)).to(self._real)
+        offset = (count * from_index(at[2 + axis]) + number).to(self._real) - self.output_offset
         progress = select(steps > 0, offset / steps, 0.5)
         position = low + select(steps > 0, offset * (length / steps), length * 0.5) - self.input_offset
-        last, margin = as_scalar(self.image_shape[2 + axis] - 1, _REAL), 0 if self.aligns_corners else 1
+        last, margin = as_scalar(self.image_shape[2 + axis] - 1, self._real), 0 if self.aligns_corners else 1
         is_inside, clamped = (position >= -margin) & (position <= last + margin), clip(position, 0, last)
         below = apply("floor", clamped if self.is_linear else clamped + 0.5)
         pixels = [below.to(_WHOLE), minimum(below + 1, last).to(_WHOLE)][: 1 + self.is_linear]
-        weights = [1 - (clamped - below), clamped - below] if self.is_linear else [const(1, _REAL)]
+        weights = [1 - (clamped - below), clamped - below] if self.is_linear else [const(1, self._real)]
         return _Sample(pixels, weights, is_inside, progress, clamped.equals(position))
 
     def _blend(
         self, x: Tensor, at: Sequence[Size], rows: _Sample, columns: _Sample, weights: Sequence[Sequence[Operand]]
     ) -> Scalar:
-        total: Scalar = const(-0.0, _REAL)
-        for (row, a), (column, b) in itertools.product(
+        corners = itertools.product(
             zip(rows.pixels, weights[0], strict=False), zip(columns.pixels, weights[1], strict=False)
-        ):
-            total = total + x[self.owners[at[0]], at[1], row, column].to(_REAL) * a * b
-        return total
+        )
+        terms = [x[self.owners[at[0]], at[1], row, column].to(self._real) * a * b for (row, a), (column, b) in corners]
+        return functools.reduce(functools.partial(apply, self.corner_combiner), terms)
 
     def _value(self, x: Tensor, at: Sequence[Size], row: Scalar, column: Scalar) -> Scalar:
         rows, columns = self._sample(at, 0, row), self._sample(at, 1, column)
@@ -140,8 +149,10 @@ class RoiAlign:
 
     def _average(self, at: Sequence[Size], term: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
         rows, columns = self._count(at[0], 0), self._count(at[0], 1)
-        (total,) = _over_grid(rows, columns, [const(0, _REAL)], lambda row, column, total: [total + term(row, column)])
-        return total / (rows * columns).to(_REAL)
+        (total,) = _over_grid(
+            rows, columns, [const(0, self._real)], lambda row, column, total: [total + term(row, column)]
+        )
+        return total / maximum(rows * columns, 1).to(self._real)
 
     def _best(self, x: Tensor, at: Sequence[Size]) -> Scalars:
         """The first greatest sample, and its row and column."""
@@ -151,7 +162,7 @@ class RoiAlign:
             wins = (value > best[0]) | is_nan(value)
             return [select(wins, new, old) for new, old in zip((value, row, column), best, strict=True)]
 
-        start = [const(-math.inf, _REAL), const(0, _WHOLE), const(0, _WHOLE)]
+        start = [const(-math.inf, self._real), const(0, _WHOLE), const(0, _WHOLE)]
         return _over_grid(self._count(at[0], 0), self._count(at[0], 1), start, step)
 
     @property
@@ -161,7 +172,8 @@ class RoiAlign:
     def __call__(self, x: Tensor) -> Tensor:
         def element(*at: Size) -> Scalar:
             if self.takes_maximum:
-                return self._best(x, at)[0].to(x.dtype)
+                is_empty = (self._count(at[0], 0) * self._count(at[0], 1)).equals(0)
+                return select(is_empty, 0, self._best(x, at)[0]).to(x.dtype)
             return self._average(at, lambda row, column: self._value(x, at, row, column)).to(x.dtype)
 
         return tabulate(self.shape, element)
@@ -174,7 +186,7 @@ class RoiAlign:
 
         def update(*point: Size) -> tuple[Sequence[Size | Scalar], Scalar]:
             at, pairs = point[:4], list(zip(samples(point[:4]), point[4:], strict=True))
-            value = gradient[at].to(_REAL) * chosen(*at)[2]
+            value = gradient[at].to(self._real) * chosen(*at)[2]
             for sample, corner in pairs:
                 value = value * pick(sample.weights, corner)
             return (self.owners[at[0]], at[1], *(pick(sample.pixels, corner) for sample, corner in pairs)), value
@@ -191,11 +203,11 @@ class RoiAlign:
             return row * MOST_SAMPLES + column
 
         winners = tabulate(self.shape, packed)
-        return lambda *at: (winners[at] / MOST_SAMPLES, apply("rem", winners[at], MOST_SAMPLES), const(1, _REAL))
+        return lambda *at: (winners[at] / MOST_SAMPLES, apply("rem", winners[at], MOST_SAMPLES), const(1, self._real))
 
     def image_gradient(self, gradient: Tensor, x: Tensor | None) -> Tensor:
         """`x` is needed only for a maximum."""
-        zeros = full(self.image_shape, 0, _REAL)
+        zeros = full(self.image_shape, 0, self._real)
         if x is not None and self.takes_maximum:
             return cast(self._spread(zeros, gradient, self._winners(x)), gradient.dtype)
         counts = tabulate(self.shape[:1], lambda box: self._count(box, 0) * self._count(box, 1))
@@ -203,7 +215,7 @@ class RoiAlign:
         def one_sample(turn: Size, _: Tensor, total: Tensor) -> Sequence[Tensor]:
             def chosen(box: Size, *_: Size) -> tuple[Scalar, Scalar, Scalar]:
                 number, columns = from_index(turn), self._count(box, 1)
-                share = select(number < counts[box], 1 / counts[box].to(_REAL), 0)
+                share = select(number < counts[box], 1 / counts[box].to(self._real), 0)
                 return number / columns, apply("rem", number, columns), share
 
             has_more = tabulate((), lambda: reduce("or", counts.shape, lambda box: counts[box] > turn + 1))
@@ -233,7 +245,7 @@ class RoiAlign:
                 ]
                 return select(rows.is_inside & columns.is_inside, pick(corners, entry), 0)
 
-            return gradient[at].to(_REAL) * (
+            return gradient[at].to(self._real) * (
                 slope(*winner(*at)[:2]) if self.takes_maximum else self._average(at, slope)
             )
 

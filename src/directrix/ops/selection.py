@@ -9,13 +9,13 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, is_decidable, shown
-from ..ir.index import Size, unflatten
+from ..ir.index import Size, least, unflatten
 from ..ir.loops import monoid, reduce, scan
-from ..ir.scalar import Scalar, from_index, maximum, minimum, pick, select, to_index
-from .elementwise import full
-from .movement import move_axis
-from .reductions import extreme_with_position
-from .shapes import axis_in, require_rank, require_shape
+from ..ir.scalar import Scalar, from_index, is_nan, maximum, minimum, pick, reaches, select, to_index
+from .elementwise import cast, full
+from .movement import move_axis, narrow, regrouped
+from .reductions import cumulative, extreme_with_position
+from .shapes import axis_in, replaced, require_rank, require_shape
 
 
 def top_k(x: Tensor, count: Size, axis: int, is_largest: bool) -> tuple[Tensor, Tensor]:
@@ -56,6 +56,57 @@ def non_zero(x: Tensor) -> Tensor:
     """The coordinates of the non-zero elements, as [rank, count]."""
     found = compact(tabulate(x.shape, lambda *at: x[at].to(DType.BOOL)))
     return tabulate((x.rank, *found.shape), lambda axis, at: pick(coordinates(found[at], x.shape), axis))
+
+
+def compress(x: Tensor, mask: Tensor, axis: int) -> Tensor:
+    """The slices along `axis` at which `mask`, which may be shorter, is true."""
+    axis = axis_in(axis, x.rank)
+    require_rank(mask, "the condition", 1, 1)
+    found = compact(narrow(mask, 0, 0, least(mask.size, x.shape[axis])))
+    return tabulate(replaced(x.shape, axis, found.size), lambda *at: x[replaced(at, axis, found[at[axis]])])
+
+
+def _row_order(rows: Tensor) -> Tensor:
+    """The stable lexicographic order, by one sort for each column, last to first."""
+    count, width = rows.shape
+
+    def by_column(turn: Size, order: Tensor) -> Sequence[Tensor]:
+        moves = sort(tabulate([count], lambda at: rows[order[at], width - 1 - turn]))
+        return [_taken(order, moves)]
+
+    return sort(regrouped(rows, [count])) if width == 1 else loop(width, [tabulate([count], from_index)], by_column)[0]
+
+
+def _inverse(order: Tensor) -> Tensor:
+    return scatter(
+        full(order.shape, 0, DType.INT64), order.shape, lambda at: ([order[at]], from_index(at)), distinct=True
+    )
+
+
+def unique_rows(rows: Tensor, is_sorted: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each distinct row first occurs, which of them each row is, and how often each occurs. NaNs are alike."""
+    (count, width), order = rows.shape, _row_order(rows)
+
+    def starts_run(at: Size) -> Scalar:
+        def differs(column: Size) -> Scalar:
+            a, b = rows[order[at - 1], column], rows[order[at], column]
+            return a.differs(b) & ~(is_nan(a) & is_nan(b))
+
+        return reaches(0, at) | reduce("or", [width], differs)
+
+    is_start = tabulate([count], starts_run)
+    starts, runs, places = compact(is_start), cumulative(cast(is_start, DType.INT64), 0, "add"), _inverse(order)
+    firsts = tabulate(starts.shape, lambda at: order[starts[at]])
+    counts = tabulate(starts.shape, lambda at: select(reaches(at + 1, starts.size), count, starts[at + 1]) - starts[at])
+    which = tabulate([count], lambda at: runs[places[at]] - 1)
+    if is_sorted:
+        return firsts, which, counts
+    by_arrival = sort(firsts)
+    return _taken(firsts, by_arrival), _taken(_inverse(by_arrival), which), _taken(counts, by_arrival)
+
+
+def _taken(values: Tensor, positions: Tensor) -> Tensor:
+    return tabulate(positions.shape, lambda at: values[positions[at]])
 
 
 def corners_from_centres(boxes: Tensor) -> Tensor:

@@ -65,9 +65,7 @@ class Window:
     def input_shape(self, shape: Shape, extra: Sequence[int] = ()) -> Shape:
         """The least shape whose `output_shape` is `shape`, plus any `extra`."""
         columns = zip(shape, self.strides, self.spans, self.before, self.after, extra or [0] * len(shape), strict=True)
-        return tuple(
-            (size - 1) * stride + span - start - end + more for size, stride, span, start, end, more in columns
-        )
+        return tuple((size - 1) * stride + span - a - b + more for size, stride, span, a, b, more in columns)
 
     def source(self, position: Sequence[Size], tap: Sequence[Size]) -> Shape:
         """The input position under `tap` of the window at `position`."""

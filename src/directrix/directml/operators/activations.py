@@ -68,7 +68,7 @@ class ActivationLinearDesc(_Fusable, number=40):
     Beta: Float = 0.0
 
     def function(self, x: Scalar) -> Scalar:
-        return x * self.Alpha + self.Beta
+        return functions.affine(x, self.Alpha, self.Beta)
 
 
 class ActivationReluDesc(_Fusable, number=44, types=FLOATS + SIGNED):

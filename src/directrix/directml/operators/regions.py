@@ -65,7 +65,7 @@ class _Sampling(_Regions):
             (self.SpatialScaleY, self.SpatialScaleX),
             getattr(self, "InputPixelOffset", 0.5),
             getattr(self, "OutputPixelOffset", -0.5),
-            (fewest, most),
+            (max(fewest, 1), most),
             getattr(self, "AlignRegionsToCorners", False),
             bool(self.InterpolationMode),
             self.ReductionFunction is ReduceFunction.MAX,

@@ -1,0 +1,183 @@
+"""Fourier transforms in n log n steps, for any length.
+
+A signal is [rows, length, parts]: one part if it is real, and two if complex. `sign` is that of the exponent. A known
+length with small factors takes one matrix product for each radix. Any other length becomes a convolution of a
+power-of-two length (Bluestein's method); if that length is known only at run time, a loop of radix-2 rounds does it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..ir.build import loop, measure, tabulate
+from ..ir.dtypes import DType
+from ..ir.graph import Tensor
+from ..ir.index import Size, flatten, least, unflatten
+from ..ir.loops import contract, reduce
+from ..ir.scalar import Scalar, apply, const, from_index, pick, reaches, select
+from .elementwise import cast
+
+_LARGEST_RADIX, _LARGEST_PRIME = 32, 127
+
+
+def _turned(count: Scalar, whole: Size, part: Size) -> Scalar:
+    """A part of the unit complex number that is `count / whole` of a turn round."""
+    angle = apply("rem", count, whole).to(DType.FLOAT64) / whole * math.tau
+    return pick([apply("cos", angle), apply("sin", angle)], part)
+
+
+def _roots(shape: Sequence[Size], count: Callable[..., Scalar], whole: Size, dtype: DType) -> Tensor:
+    return tabulate((*shape, 2), lambda *at: _turned(count(*at[:-1]), whole, at[-1]).to(dtype))
+
+
+def _times(a: Tensor, in_a: Sequence[Size | Scalar], b: Tensor, in_b: Sequence[Size | Scalar], part: Size) -> Scalar:
+    """A part of the product of two complex elements."""
+    p, q, r, s = a[(*in_a, 0)], a[(*in_a, 1)], b[(*in_b, 0)], b[(*in_b, 1)]
+    return pick([p * r - q * s, p * s + q * r], part)
+
+
+def _radices(length: int) -> list[int] | None:
+    """Factors of `length`, few and alike in size, unless it has a large prime one."""
+    primes = []
+    for prime in range(2, _LARGEST_PRIME + 1):
+        while length and length % prime == 0:
+            primes.append(prime)
+            length //= prime
+    if length != 1:
+        return None
+    for count in range(1, len(primes) + 1):
+        radices = [1] * count
+        for prime in reversed(primes):
+            radices[radices.index(min(radices))] *= prime
+        if all(radix <= _LARGEST_RADIX or radix in primes for radix in radices):
+            return radices
+    return [1]
+
+
+def _digit_transformed(x: Tensor, digit: int, sign: int) -> Tensor:
+    """One round of Cooley and Tukey's, on [rows, *digits, parts]. The digits before `digit` are frequencies already."""
+    done, radix = x.shape[1 : digit + 1], x.shape[digit + 1]
+
+    def twiddle(*at: Size) -> Scalar:
+        return from_index(flatten(at[-2::-1], done[::-1])) * (sign * at[-1])
+
+    twiddles = _roots((*done, radix), twiddle, math.prod(done) * radix, x.dtype)
+    turned = tabulate(x.shape, lambda *at: _times(x, at[:-1], twiddles, at[1 : digit + 2], at[-1])) if done else x
+
+    def entry(time: Size, given: Size, frequency: Size, part: Size) -> Scalar:
+        # Multiplying by i is a further quarter turn.
+        return _turned(from_index(time) * (4 * sign * frequency) + given * radix, 4 * radix, part).to(x.dtype)
+
+    matrix = tabulate((radix, x.shape[-1], radix, 2), entry)
+
+    def element(*at: Size) -> Scalar:
+        def factors(time: Size, given: Size) -> tuple[Scalar, Scalar]:
+            source = (*at[: digit + 1], time, *at[digit + 2 : -1], given)
+            return turned[source], matrix[time, given, at[digit + 1], at[-1]]
+
+        return contract((radix, x.shape[-1]), factors, x.dtype)
+
+    return tabulate((*x.shape[:-1], 2), element)
+
+
+def _by_radices(x: Tensor, radices: Sequence[int], sign: int) -> Tensor:
+    rows, length, parts = x.shape
+    digits = tabulate((rows, *radices, parts), lambda row, *at: x[row, flatten(at[:-1], radices), at[-1]])
+    for digit in range(len(radices)):
+        digits = _digit_transformed(digits, digit, sign)
+    return tabulate((rows, length, 2), lambda row, at, part: digits[(row, *unflatten(at, radices[::-1])[::-1], part)])
+
+
+def _by_halves(x: Tensor, bits: Size, sign: int) -> Tensor:
+    """Stockham's rounds, for a complex signal of length `2 ** bits`."""
+    length = x.shape[1]
+    roots = _roots([length], lambda at: from_index(sign * at), length, x.dtype)
+
+    def one_round(turn: Size, old: Tensor) -> Sequence[Tensor]:
+        def element(row: Size, at: Size, part: Size) -> Scalar:
+            rest = from_index(bits - 1 - turn)
+            frequency = from_index(at) >> rest << rest
+            even = ((frequency << 1) & length - 1) + (from_index(at) - frequency)
+            return old[row, even, part] + _times(
+                old, (row, even + (const(1, DType.INT64) << rest)), roots, [frequency], part
+            )
+
+        return [tabulate(x.shape, element)]
+
+    return loop(bits, [x], one_round)[0]
+
+
+def _by_convolution(x: Tensor, sign: int) -> Tensor:
+    rows, length, _ = x.shape
+    bits: Size
+    padded: Size
+    if isinstance(length, int):
+        padded = 1 << (bits := (2 * length - 2).bit_length())
+    else:
+        one = const(1, DType.INT64)
+        needed = reduce("add", [62], lambda bit: (one << bit < 2 * length - 1).to(DType.INT64))
+        bits, padded = measure(needed, 62), measure(one << needed)
+
+    def transformed(signal: Tensor, sign: int) -> Tensor:
+        return _transformed(signal, sign) if isinstance(bits, int) else _by_halves(signal, bits, sign)
+
+    chirp = _roots([length], lambda at: from_index(at) * (sign * at), 2 * length, x.dtype)
+
+    def response(_: Size, at: Size, part: Size) -> Scalar:
+        value = chirp[least(at, padded - at), part] / padded
+        return pick([value, -value], part)
+
+    signal = tabulate((rows, padded, 2), lambda row, at, part: _times(x, (row, at), chirp, [at], part))
+    a, b = transformed(signal, -1), transformed(tabulate((1, padded, 2), response), -1)
+    summed = transformed(tabulate(a.shape, lambda row, at, part: _times(a, (row, at), b, (0, at), part)), 1)
+    return tabulate((rows, length, 2), lambda row, at, part: _times(summed, (row, at), chirp, [at], part))
+
+
+def _transformed(x: Tensor, sign: int) -> Tensor:
+    radices = _radices(x.shape[1]) if isinstance(x.shape[1], int) else None
+    return _by_radices(x, radices, sign) if radices else _by_convolution(x, sign)
+
+
+def fourier(x: Tensor, length: Size, is_inverse: bool = False, is_one_sided: bool = False) -> Tensor:
+    """The widened transform of `x`, cut or padded to `length`. A real signal needs only one side of it."""
+    x, rows, half = cast(x, x.dtype.widened), x.shape[0], length // 2 + 1
+
+    def mirrored(row: Size, at: Size, part: Size) -> Scalar:
+        value = x[row, least(at, length - at), part]
+        return select(reaches(at, half) & reaches(part, 1), -value, value)
+
+    if not is_inverse:
+        result = _transformed(tabulate((rows, length, x.shape[2]), lambda *at: x[at]), -1)
+        return tabulate((rows, half if is_one_sided else length, 2), lambda *at: result[at])
+    result = _transformed(tabulate((rows, length, x.shape[2]), mirrored if is_one_sided else lambda *at: x[at]), 1)
+    return tabulate((rows, length, 1 if is_one_sided else 2), lambda *at: result[at] / length)
+
+
+def cosine_window(length: Size, is_periodic: bool, coefficients: Sequence[float]) -> Tensor:
+    """In float64: the sum of `coefficients[k] * cos(k * angle)`, over one turn."""
+
+    def element(at: Size) -> Scalar:
+        period = length if is_periodic else length - 1
+        terms = (factor * _turned(from_index(k * at), period, 0) for k, factor in enumerate(coefficients[1:], 1))
+        return sum(terms, const(coefficients[0], DType.FLOAT64))
+
+    return tabulate([length], element)
+
+
+def mel_filters(bands: Size, length: Size, sample_rate: Scalar, lowest: Scalar, highest: Scalar) -> Tensor:
+    """Triangles of height 1, as [frequencies, bands], whose corners are whole frequencies evenly spaced in mels."""
+    low, high = (apply("log1p", hertz.to(DType.FLOAT64) / 700) for hertz in (lowest, highest))
+
+    def corner(number: Size) -> Scalar:
+        hertz = 700 * apply("expm1", low + (high - low) / (bands + 2) * number)
+        return apply("floor", hertz * (length + 1) / sample_rate.to(DType.FLOAT64))
+
+    corners = tabulate([bands + 2], corner)
+
+    def element(at: Size, band: Size) -> Scalar:
+        here, (left, peak, right) = from_index(at).to(DType.FLOAT64), (corners[band + step] for step in range(3))
+        slope = select(here < peak, (here - left) / (peak - left), (right - here) / (right - peak))
+        return select(here.equals(peak), 1, select((here > left) & (here < right), slope, 0))
+
+    return tabulate((length // 2 + 1, bands), element)
