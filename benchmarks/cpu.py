@@ -18,6 +18,7 @@ from models import FOLDER, WORKLOADS, tokens
 from timing import geometric_mean, medians, print_header, print_row, relative_error
 
 import directrix
+from directrix.backends.cpu import rates
 
 TOLERANCE = 1e-4
 _START = """
@@ -49,7 +50,7 @@ def contenders(path: Path, feeds: dict[str, np.ndarray], threads: int) -> dict:
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    peak, bandwidth = floors.peak_flops(arguments.threads), floors.bandwidth(arguments.threads)
+    peak, bandwidth = rates.peak_flops(arguments.threads), rates.bandwidth(arguments.threads)
     print(f"{arguments.threads} threads, {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s; medians in ms\n")
     print_header(
         "model", "Directrix", "ONNX Runtime", "OpenVINO", "floor", "vs ONNX Runtime", "vs faster peer", "error"

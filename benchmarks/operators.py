@@ -9,7 +9,6 @@ import os
 import sys
 import tempfile
 
-import floors
 import numpy as np
 import onnx
 import onnxruntime
@@ -19,6 +18,7 @@ from operator_cases import CASES, Case, Weights
 from timing import geometric_mean, medians, print_header, print_row, relative_error
 
 import directrix.directml as dml
+from directrix.backends.cpu import rates
 
 
 def ours(case: Case, device: dml.Device):
@@ -77,7 +77,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     device, ratios = dml.Device(False, threads=arguments.threads), []
-    peak, bandwidth = floors.peak_flops(arguments.threads), floors.bandwidth(arguments.threads)
+    peak, bandwidth = rates.peak_flops(arguments.threads), rates.bandwidth(arguments.threads)
     print(f"{arguments.threads} threads; microseconds, and in brackets the faster peer's time over ours\n")
     print_header("case", *(f"side {side}" for side in arguments.sides), "floor of the last", "its faster peer")
     for name in arguments.cases:
