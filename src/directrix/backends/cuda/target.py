@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from ...ir.dtypes import DType
 from ...ir.errors import Error
 
 if TYPE_CHECKING:
+    from ...ir.graph import Block
     from ...ir.index import Size
     from ...ir.kernel import Plan
     from ...ir.loops import Contract
@@ -32,6 +34,7 @@ class CudaTarget:
 
     capability: int
     half = DType.FLOAT16
+    has_functions = False
     nests_products = True
     gathers_slowly = False
 
@@ -45,6 +48,12 @@ class CudaTarget:
 
     def machine(self) -> Machine:
         return self
+
+    @property
+    def stages(self) -> Sequence[Callable[[Block], Block]]:
+        from ...passes.attention import fuse_attention
+
+        return (fuse_attention,)
 
     def has_product(self, contraction: Contract) -> bool:
         operand = contraction.left.dtype
