@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from ...ir.build import scatter, tabulate
 from ...ir.dtypes import DType
 from ...ir.graph import Tensor
-from ...ir.index import Size
-from ...ir.scalar import TRUE, Scalar, from_index, select
-from ...ops.attention import attention
-from ...ops.elementwise import arithmetic, full
+from ...ir.scalar import TRUE
+from ...ops.attention import band, biased, join_heads, key_range, masked, mix, scores_of, split_heads, with_biases
+from ...ops.elementwise import cast, elementwise
 from ...ops.movement import concatenate, expand, move_axis, narrow, reshape, squeeze, with_rank
+from ...ops.normalization import softmax
+from ...ops.positions import append
 from ..descs import OperatorDesc
 from ..enums import MultiheadAttentionMaskType as Mask
 from ..enums import TensorDataType
@@ -52,7 +51,7 @@ class _Attending(OperatorDesc):
         return expand(with_rank(tensor, len(sizes)), tuple(wanted))
 
     def _split_heads(self, given: dict[str, Any], heads: dict[str, int]) -> list[Tensor]:
-        """The query, key and value, each as [batch, sequence, heads, size]."""
+        """The query, key and value, each as [batch, heads, sequence, size]."""
         parts: dict[str, list[Tensor]] = {role: [] for role in _ROLES}
         for role in _ROLES:
             if given[role]:
@@ -63,17 +62,17 @@ class _Attending(OperatorDesc):
                     f"must end in a multiple of {heads[role]} heads",
                     x.shape,
                 )
-                parts[role].append(reshape(x, (*x.shape[:2], heads[role], -1)))
+                parts[role].append(split_heads(x, heads[role]))
         for name, roles in _STACKS.items():
             for at, role in enumerate(roles if given[name] else ()):
                 stack = self._shaped(f"{name}Tensor", given[name], (None, None, heads[role], len(roles), None))
-                parts[role].append(squeeze(narrow(stack, 3, at, 1), [3]))
+                parts[role].append(move_axis(squeeze(narrow(stack, 3, at, 1), [3]), 1, 2))
         for role, found in parts.items():
             self.require(
                 f"the number of tensors that give the {role.lower()}", len(found) == 1, "must be 1", len(found)
             )
         query, key, value = (found[0] for found in parts.values())
-        fits = key.shape[::3] == query.shape[::3] and value.shape[:2] == key.shape[:2]
+        fits = key.shape[::3] == query.shape[::3] and value.shape[::2] == key.shape[::2]
         self.require(
             "KeyTensor.Sizes",
             fits,
@@ -81,14 +80,6 @@ class _Attending(OperatorDesc):
             key.shape,
         )
         return [query, key, value]
-
-    def _with_bias(self, parts: list[Tensor], bias: Tensor) -> list[Tensor]:
-        widths = [part.shape[2] * part.shape[3] for part in parts]
-        flat = self._shaped("BiasTensor", bias, [sum(widths)])
-        pieces = (
-            reshape(narrow(flat, 0, sum(widths[:at]), widths[at]), part.shape[2:]) for at, part in enumerate(parts)
-        )
-        return [arithmetic(Scalar.__add__, part, piece) for part, piece in zip(parts, pieces, strict=True)]
 
     def _present(self, role: str, new: Tensor, given: dict[str, Any], kept: Tensor | None) -> Tensor:
         batch, heads, _, size = new.shape
@@ -100,13 +91,7 @@ class _Attending(OperatorDesc):
         self.require(f"OutputPresent{role}Tensor", past, "is required with PastSequenceLengthsTensor", "missing")
         assert past is not None
         capacity = self.output_sizes(f"OutputPresent{role}Tensor", past.shape)[-2:][0]
-        cache = tabulate((batch, heads, capacity, size), lambda *at: past[at])
-        return scatter(
-            cache,
-            new.shape,
-            lambda b, h, t, d: ((b, h, lengths[b].to(DType.INT64) + from_index(t), d), new[b, h, t, d]),
-            distinct=True,
-        )
+        return append(narrow(past, 2, 0, capacity), new, 2, lengths)
 
     def _visibility(self, mask: Tensor | None, shape: Sequence[Any]) -> Any:
         """The function that tells whether the mask lets a score be."""
@@ -124,25 +109,19 @@ class _Attending(OperatorDesc):
             return lambda *at: stretched[at].differs(0)
         count = (batch, 2 * batch, 3 * batch + 2)[kind - 1]
         self.require("MaskTensor.Sizes", mask.size == count, f"must hold {count} elements for {kind.name}", mask.shape)
-        limits = reshape(mask, [-1])
-
-        def is_visible(row: Size, _head: Size, _query: Size, key: Size) -> Scalar:
-            position = from_index(key).to(DType.INT32)
-            return (position < limits[row]) & (
-                position >= limits[batch + row] if kind is Mask.KEY_SEQUENCE_END_START else TRUE
-            )
-
-        return is_visible
+        return key_range(reshape(mask, [-1]), batch if kind is Mask.KEY_SEQUENCE_END_START else None)
 
     def attend(self, inputs: Sequence[Any], heads: dict[str, int]) -> Sequence[Tensor]:
         slots = self.slots("input")
         given = {slot.name.removesuffix("Tensor"): tensor for slot, tensor in zip(slots, inputs, strict=False)}
         parts = self._split_heads(given, heads)
-        query, key, value = (
-            move_axis(part, 1, 2) for part in (self._with_bias(parts, given["Bias"]) if given["Bias"] else parts)
-        )
+        if given["Bias"]:
+            width = sum(part.shape[1] * part.shape[3] for part in parts)
+            parts = with_biases(parts, self._shaped("BiasTensor", given["Bias"], [width]))
+        query, key, value = parts
         if lengths := given.get("PastSequenceLengths"):
-            given["PastSequenceLengths"] = lengths = self._shaped("PastSequenceLengthsTensor", lengths, query.shape[:1])
+            lengths = self._shaped("PastSequenceLengthsTensor", lengths, query.shape[:1])
+            given["PastSequenceLengths"] = lengths = cast(lengths, DType.INT64)
         kept = dict(zip(self.kept_outputs(), inputs[len(slots) :], strict=True))
         key, value = self._present("Key", key, given, kept.get(1)), self._present("Value", value, given, kept.get(2))
         self.require(
@@ -151,26 +130,14 @@ class _Attending(OperatorDesc):
             f"must make the values as long as the keys, {key.shape[2]}",
             value.shape,
         )
-        shape = (*query.shape[:3], key.shape[2])
-        is_visible, bias = self._visibility(given["Mask"], shape), given["RelativePositionBias"]
-        bias = self._shaped("RelativePositionBiasTensor", bias, shape, True) if bias else full(shape, -0.0, query.dtype)
-
-        def adjust(score: Scalar, *at: Size) -> Scalar:
-            score = score + bias[at].widened()
-            score = select(is_visible(*at), score, score + self.MaskFilterValue)
-            return (
-                select(lengths[at[0]].to(DType.INT64) >= from_index(at[3] - at[2]), score, -math.inf)
-                if lengths
-                else score
-            )
-
-        values = value
-        if lengths:  # What lies past the end in a cache may be anything, NaN included.
-            values = tabulate(
-                value.shape,
-                lambda *at: select(lengths[at[0]].to(DType.INT64) > from_index(at[2] - query.shape[2]), value[at], 0),
-            )
-        mixed = reshape(move_axis(attention(query, key, values, self.Scale, adjust), 1, 2), (*parts[0].shape[:2], -1))
+        scores, bias = scores_of(query, key, self.Scale), given["RelativePositionBias"]
+        is_visible = self._visibility(given["Mask"], scores.shape)
+        scores = biased(scores, bias and self._shaped("RelativePositionBiasTensor", bias, scores.shape, True))
+        scores = masked(scores, is_visible, self.MaskFilterValue)
+        if lengths:
+            scores = masked(scores, band(lengths.__getitem__))
+        ends = lengths and elementwise(lambda length: length + query.shape[2], lengths)
+        mixed = join_heads(mix(softmax(scores, [3]), value, ends))
         results = {"Output": mixed, "OutputPresentKey": key, "OutputPresentValue": value}
         return [
             with_rank(x, max(len(self.output_sizes(f"{name}Tensor", x.shape)), x.rank)) for name, x in results.items()
