@@ -116,6 +116,16 @@ class DeviceArray:
         self.device.read(self.address, array)
         return array
 
+    def data_ptr(self) -> int:
+        """With `dtype`, this makes it an argument that a Triton kernel takes."""
+        return self.address
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.dlpack[0] != CUDA or self.dtype.kind not in "biufc":
+            raise AttributeError("__cuda_array_interface__")
+        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False)}
+
     def __repr__(self) -> str:
         return f"DeviceArray({self.element_type}{list(self.shape)} on {self.device.name})"
 

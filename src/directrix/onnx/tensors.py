@@ -65,9 +65,13 @@ def _dense(proto: onnx.TensorProto, read_file: ReadFile) -> np.ndarray:
         return np.array(_text(list(proto.string_data)), object).reshape(proto.dims)
     if (fields := external_fields(proto)) is None:
         return onnx.numpy_helper.to_array(proto)
-    count, data = math.prod(proto.dims), read_file(fields["location"])[int(fields.get("offset", 0)) :]
+    count, data = math.prod(proto.dims), read_file(fields["location"])
+    offset, length = int(fields.get("offset", 0)), int(fields.get("length", len(data)))
+    if min(offset, length) < 0:
+        raise ValueError("its offset or length is negative")
+    data = data[offset : offset + length]
     if isinstance(kind, Coding) and kind.bytes == 1:  # It may be packed.
-        raw = bytes(data[: int(fields.get("length", count))])
+        raw = bytes(data if "length" in fields else data[:count])
         return onnx.numpy_helper.to_array(onnx.TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=raw))
     return np.frombuffer(data, kind.numpy, count).reshape(proto.dims)
 

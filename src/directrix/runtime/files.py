@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ def digest_of(data: Any) -> str:
 
 
 class Contents:
+    # Brings a file that belongs beside this one into its folder.
+    obtain: Callable[[str], object] | None = None
+
     def __init__(self, data: bytes, path: Path | None = None) -> None:
         self._data, self._path = data, path
         self.name = str(path or "the model")
@@ -43,6 +47,8 @@ class Contents:
         relative = Path(name)
         if relative.anchor or ".." in relative.parts or "\0" in name:
             raise Error(f"{self.name} keeps weights in {name!r}, which is outside its folder")
+        if self.obtain:
+            self.obtain(name)
         # Model hubs keep a model and its weights as links into one store, so either folder will do.
         path = self._path.parent / relative
         if not any(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
 # Distinct and above one, so that no two free dimensions look alike and none looks broadcast.
 _EXAMPLE_SIZE = 32
+_STAGED = "the model runs in stages that depend on its data, so it compiles only when it runs"
 
 
 class Model:
@@ -51,6 +51,8 @@ class Model:
         self._state_lock = threading.Lock() if signature.state else None
         self.inputs: tuple[Port, ...] = signature.inputs + signature.overridable
         self.outputs: tuple[Port, ...] = signature.outputs
+        self.name, self.author = signature.name, signature.author
+        self.domain, self.version = signature.domain, signature.version
         self.description: str = signature.description
         self.metadata: Mapping[str, str] = signature.metadata
         self.details = signature.details
@@ -72,7 +74,10 @@ class Model:
         return Context(self._engine, self._device if device is None else find_device(device))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs for `inputs`, by name and in the model's order. They are new arrays."""
+        """The outputs for `inputs`, by name and in the model's order. They share no memory with anything.
+
+        Image outputs are images if an input was given as one, and otherwise arrays.
+        """
         if self._state_lock is None:
             return self._run(inputs)
         # Taking turns keeps to one context, and so to one state.
@@ -92,6 +97,8 @@ class Model:
     def compile(self, target: str | None = None, dimensions: Mapping[str, int] | None = None) -> None:
         """Fills the cache ahead of time. Free dimensions that `dimensions` does not fix may have any size later."""
         signature, fixed = self._engine.signature, dict(dimensions or {})
+        if self._engine.is_staged:
+            raise Error(_STAGED)
         ports = signature.inputs + signature.state
         names = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
         for name, value in fixed.items():
@@ -112,8 +119,7 @@ class Model:
 
         shapes = [SimpleNamespace(shape=tuple(sizes.get(size, size) for size in shape)) for shape in declared]
         variants = self._engine.for_target(self._device.target if target is None else find_target(target))
-        with contextlib.suppress(NeedsStages):
-            if not self._engine.is_staged:
-                self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))
-        if self._engine.is_staged:
-            raise Error("the model runs in stages that depend on its data, so it compiles only when it runs")
+        try:
+            self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))
+        except NeedsStages:
+            raise Error(_STAGED) from None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..backends.arrays import Array, DeviceArray
 from ..backends.device import Device
+from ..ir.dtypes import element_type_of
 from ..ir.errors import Error
 from .engine import Engine
 from .execution import Execution
@@ -30,25 +31,51 @@ class Runner:
         assert self._engine.stages is not None
         self.is_cancelled = False
         usable = {name: plain(value) for name, value in inputs.items()}
+        given = [item for value in usable.values() for item in (value if isinstance(value, Items) else [value])]
+        self.follow(given)
         results = self._engine.stages()(self, usable)
-        taken = {id(item) for value in usable.values() for item in (value if isinstance(value, Items) else [value])}
+        taken = set(map(id, given))
 
         def own(value: Any, is_kept: bool = False) -> Any:
             if isinstance(value, Items):
                 return [own(item) for item in value]
             if not isinstance(value, Array):
-                return dict(value) if id(value) in taken and value is not None else value
+                return {key: own(each) for key, each in value.items()} if id(value) in taken and value else value
             is_shared = id(value) in taken
             taken.add(id(value))
-            if is_kept and isinstance(value, DeviceArray) and not is_shared:
+            if is_kept and isinstance(value, DeviceArray) and not is_shared and value.source is None:
                 return value
             array = on_host(value)
             if isinstance(value, np.ndarray) and (is_shared or value.base is not None or not value.flags.writeable):
                 array = array.copy()
-            return DeviceArray.of(self.device, array) if is_kept and array.dtype != object else array
+            return (
+                DeviceArray.of(self.device, array) if is_kept and not element_type_of(array.dtype).is_handle else array
+            )
 
         ports = self._engine.signature.outputs
         return [own(value, port.name in kept) for port, value in zip(ports, results, strict=True)]
+
+    def follow(self, values: Iterable[Any]) -> None:
+        """Waits for the work that other libraries have queued on these of their tensors."""
+        sources = [value.source for value in values if isinstance(value, DeviceArray) and value.source is not None]
+        for source in sources:
+            source.__dlpack__(stream=self.stream)
+        if sources:
+            self.wait()
+
+    def wait(self) -> None:
+        for action in self._execution.queue.wait:
+            action()
+
+    def copy(self, target: Array, source: Array) -> None:
+        self.follow([target])
+        if isinstance(target, np.ndarray):
+            target[...] = on_host(source)
+        elif isinstance(source, np.ndarray):
+            self.device.write(target.address, plain(source))  # type: ignore[arg-type]
+        else:
+            self._execution.queue.copy(target, source)
+            self.wait()
 
     def check_cancelled(self) -> None:
         if self.is_cancelled:

@@ -11,10 +11,20 @@ from ..ir.dtypes import ElementType
 
 
 @dataclass(frozen=True)
+class ImageFormat:
+    """What a model's metadata says about its images, in ONNX's words, such as Bgr8, Normalized_0_1 and SRGB."""
+
+    pixel_format: str | None = None
+    pixel_range: str | None = None
+    gamma: str | None = None
+
+
+@dataclass(frozen=True)
 class Port:
     """An input or output. In `shape`, a free dimension is its name or None; an unknown rank is None altogether.
 
-    `kind` is tensor, sequence or map. The last two hold values like `item`, whose `element_type` they share.
+    `kind` is tensor, image, sequence or map. The last two hold values like `item`, whose `element_type` they share.
+    `denotations` say what each axis means, where the model does.
     """
 
     name: str
@@ -25,6 +35,9 @@ class Port:
     kind: str = "tensor"
     item: Port | None = None
     key_type: ElementType | None = None
+    has_initializer: bool = False
+    denotations: tuple[str, ...] = ()
+    image: ImageFormat | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -68,3 +81,7 @@ class Signature:
     overridable: tuple[Port, ...] = ()
     is_staged: bool = False
     details: tuple[tuple[str, str, str], ...] = ()
+    name: str = ""
+    author: str = ""
+    domain: str = ""
+    version: int = 0

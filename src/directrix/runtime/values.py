@@ -12,7 +12,7 @@ from ..backends.arrays import Array, DeviceArray, from_dlpack, view_at
 from ..backends.device import Device
 from ..ir.dtypes import Coding
 from ..ir.errors import Error, explaining
-from .images import image_to_array
+from .images import image_to_array, is_picture
 from .signature import Port
 
 
@@ -39,6 +39,8 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
         array = np.array(value)
     except ValueError:
         raise Error(f"{port.name!r} was given lists of unequal lengths") from None
+    except (TypeError, RuntimeError) as error:  # From another library's tensors.
+        raise Error(f"cannot use the list given for {port.name!r}: {error}") from None
     if array.dtype.kind not in "biuf" + "c" * (port.dtype.kind == "c"):
         raise Error(
             f"{port.name!r} takes an array of {port.element_type}, but was given a {type(value).__name__}"
@@ -52,7 +54,10 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
 
 
 def _strings(port: Port, value: Any) -> np.ndarray:
-    array = np.array(value, object)
+    try:
+        array = np.array(value, object, order="C")
+    except ValueError:
+        raise Error(f"{port.name!r} was given lists of unequal lengths") from None
     if not set(map(type, array.flat)) <= {str}:
         flat = array.reshape(-1)
         for at, item in enumerate(flat):
@@ -65,18 +70,37 @@ def _strings(port: Port, value: Any) -> np.ndarray:
 def _item(port: Port, value: Any, device: Device) -> Any:
     item = as_value(port, value, device)
     if port.item is None:
+        if np.isscalar(value) and port.shape:
+            item = item.reshape([1] * len(port.shape))
         check_shape(port, item.shape)
     return plain(item)
+
+
+def _sequence(port: Port, item: Port, value: Any, device: Device) -> Items:
+    if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim == 1):
+        raise Error(f"{port.name!r} is {port.type}, so it takes a list, not a {type(value).__name__}")
+    items = Items()
+    try:
+        for each in value:
+            items.append(_item(item, each, device))
+    except Error as error:
+        raise Error(f"item {len(items)} of the sequence: {error}") from None
+    return items
+
+
+def _is_key(key: Any, kind: Any) -> bool:
+    if kind is Coding.STRING:
+        return isinstance(key, str)
+    return isinstance(key, int | np.integer) and kind.lowest <= key <= kind.highest
 
 
 def _map(port: Port, item: Port, value: Any, device: Device) -> dict[Any, Any]:
     if not isinstance(value, Mapping):
         raise Error(f"{port.name!r} is {port.type}, so it takes a dict, not a {type(value).__name__}")
-    is_text = port.key_type is Coding.STRING
     for key in value:
-        if not isinstance(key, str if is_text else int | np.integer):
+        if not _is_key(key, port.key_type):
             raise Error(f"{port.name!r} has keys of type {port.key_type}, but was given {key!r}")
-    keys = map(str if is_text else int, value)
+    keys = map(str if port.key_type is Coding.STRING else int, value)
     if item.item is None and all(map(np.isscalar, value.values())):
         return dict(zip(keys, as_value(item, list(value.values()), device).tolist(), strict=True))
     return {key: _item(item, each, device) for key, each in zip(keys, value.values(), strict=True)}
@@ -88,11 +112,7 @@ def as_value(port: Port, value: Any, device: Device) -> Any:
         return None
     if port.item is None:
         return _strings(port, value) if port.element_type is Coding.STRING else as_array(port, value, device)
-    if port.kind == "map":
-        return _map(port, port.item, value, device)
-    if not isinstance(value, list | tuple):
-        raise Error(f"{port.name!r} is {port.type}, so it takes a list, not a {type(value).__name__}")
-    return Items(_item(port.item, each, device) for each in value)
+    return (_map if port.kind == "map" else _sequence)(port, port.item, value, device)
 
 
 def as_array(port: Port, value: Any, device: Device) -> Array:
@@ -106,7 +126,7 @@ def as_array(port: Port, value: Any, device: Device) -> Array:
         with explaining(f"cannot use the tensor given for {port.name!r}"):
             array = from_dlpack(value, device)
     else:
-        return image_to_array(value, port) if hasattr(value, "getbands") else _from_python(port, value)
+        return image_to_array(value, port) if is_picture(value) else _from_python(port, value)
     if array.dtype != port.element_type.numpy and array.dtype.newbyteorder("=") != port.dtype:
         raise Error(f"{port.name!r} must be {port.element_type}, but is {array.dtype}; convert it first")
     return array
