@@ -78,6 +78,7 @@ class Workload:
     configuration: tuple[tuple[str, Any], ...] = ()
     hub: tuple[str, str] | None = None
     pretrained: str = ""
+    renaming: dict[str, str] | None = None
     forward: Callable[[Any, dict[str, Any]], Any] = _first_output
     free_sizes: Mapping[str, dict[int, str]] = field(default_factory=dict)
     example: Callable[[], Feeds] | None = None
@@ -100,7 +101,8 @@ class Workload:
                 return self.forward(inner.model, dict(zip(names, inputs, strict=True)))
 
         if self.pretrained:
-            return Positional(kind.from_pretrained(self.pretrained, **settings)).eval()
+            config = kind.config_class.from_dict(kind.config_class.get_config_dict(self.pretrained)[0] | settings)
+            return Positional(kind.from_pretrained(self.pretrained, config=config, key_mapping=self.renaming)).eval()
         module = Positional(kind(kind.config_class(**settings)))
         with torch.no_grad():
             # Zero biases would hide faults, and unfitted batch norms make activations vanish.
@@ -227,8 +229,9 @@ WORKLOADS = {
             "detr",
             lambda: pictures(1, 480, 640),
             "DetrForObjectDetection",
-            (("backbone_config", {"model_type": "resnet", "out_features": ["stage4"]}), ("key_mapping", _DETR_NAMES)),
+            (("backbone_config", {"model_type": "resnet", "out_features": ["stage4"]}),),
             pretrained="facebook/detr-resnet-50",
+            renaming=_DETR_NAMES,
             forward=_detections,
             free_sizes={"": {2: "height", 3: "width"}},
         ),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,10 +15,12 @@ from .dtypes import DType
 from .errors import Error
 from .expr import rewrite, substitute
 from .graph import Constant, Load, Map, Tensor
-from .guards import at_least, concrete, equal, is_decidable
+from .guards import Undecidable, at_least, concrete, equal, is_decidable
 from .index import LARGEST_SIZE, Size, bounds, flatten, greatest, least, nonnegative, points
 from .loops import Contract, Looping, Reduce
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
+
+T = TypeVar("T")
 
 SMALL = 64  # Elements. Nothing larger is shape arithmetic.
 
@@ -60,12 +64,13 @@ def _on_sizes(expr: Apply) -> Scalar | None:
             return from_index(_ARITHMETIC[operation](*sizes)).to(expr.dtype)
         if operation in ("div", "rem") and all(map(nonnegative, sizes)) and sizes[1] != 0:
             return from_index(sizes[0] // sizes[1] if operation == "div" else sizes[0] % sizes[1]).to(expr.dtype)
-    if not all(map(is_decidable, sizes)):
-        return None
-    if operation in _DECISIONS:
-        return const(_DECISIONS[operation](*sizes), DType.BOOL)
-    values = {operand: const(concrete(size), operand.dtype) for operand, size in zip(expr.operands, sizes, strict=True)}
-    return expr.rebuild(values.get)
+    with suppress(Undecidable):
+        if operation in _DECISIONS:
+            return const(_DECISIONS[operation](*sizes), DType.BOOL)
+        if all(map(is_decidable, sizes)):
+            pairs = zip(expr.operands, sizes, strict=True)
+            return expr.rebuild({operand: const(concrete(size), operand.dtype) for operand, size in pairs}.get)
+    return None
 
 
 def _resolve(value: Scalar) -> Scalar:
@@ -102,6 +107,29 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
             value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))))
         tensor.known[position] = value if isinstance(value, Const) or _as_size(value) is not None else None
     return tensor.known[position]
+
+
+def _original(tensor: Tensor) -> Tensor:
+    """What `tensor` is a plain copy of, or itself."""
+    source = tensor.source
+    if isinstance(source, Map) and isinstance(load := source.value, Load) and not tensor.checks:
+        positions = tuple(0 if axis.extent == 1 else axis for axis in source.axes)
+        if (load.index, load.tensor.shape, load.tensor.coding) == (positions, tensor.shape, tensor.coding):
+            return _original(load.tensor)
+    return tensor
+
+
+def remembered(function: Callable[[Tensor], T]) -> Callable[[Tensor], T]:
+    """Makes a function that measures a tensor do so once, for it and its copies. Its sizes then prove equal."""
+
+    @wraps(function)
+    def once(tensor: Tensor) -> T:
+        results: Any = _original(tensor).known
+        if function not in results:
+            results[function] = function(tensor)
+        return results[function]
+
+    return once
 
 
 def _measured(value: Scalar, may_be_negative: bool) -> Size:
