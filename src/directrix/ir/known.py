@@ -139,15 +139,31 @@ def _measured(value: Scalar, may_be_negative: bool) -> Size:
     return measure(value, requires=(value >= 0, "a size that was computed from the data is negative"))
 
 
-def sizes_in(tensor: Tensor, may_be_negative: bool = False) -> list[Size]:
+def sizes_in(tensor: Tensor, may_be_negative: bool = False, may_measure: bool = True) -> list[Size]:
     """The elements of a small integer tensor as sizes. Those that depend on data are measured at run time."""
     if not tensor.dtype.is_integer:
         raise Error(f"expected a tensor of integers, but it holds {tensor.dtype}")
     sizes = []
     for position in np.ndindex(*map(concrete, tensor.shape)):
         size = _as_size(_element(tensor, position))
+        if size is None and not may_measure:
+            raise Undecidable("a size depends on the data, but is needed before the model runs")
         sizes.append(_measured(tensor[position], may_be_negative) if size is None else size)
     return sizes
+
+
+def known_size(tensor: Tensor) -> Size | None:
+    """The one element of a tensor, if it is a whole number that needs no measuring. A float must hold it exactly."""
+    if tensor.dtype.is_integer:
+        return _as_size(_element(tensor, (0,) * tensor.rank))
+    size = None
+    match _original(tensor).source:
+        case Constant(value=value) if float(value.item()).is_integer():
+            size = int(value.item())
+        case Map(value=Apply("cast", _, (Load(whole),))) if whole.size == 1 and whole.dtype.is_integer:
+            size = known_size(whole)
+    limit = 1 << tensor.dtype.mantissa
+    return size if size is not None and is_decidable(size) and at_least(limit, greatest(size, -size)) else None
 
 
 def constant_in(tensor: Tensor) -> Any:
