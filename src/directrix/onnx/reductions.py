@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
@@ -17,7 +19,7 @@ from ..ops.determinant import determinant
 from ..ops.indexing import gather
 from ..ops.movement import move_axis, regrouped
 from ..ops.shapes import axis_in, only_element, replaced, require_rank
-from .registry import integers, operator, sizes
+from .registry import NeedsHost, integers, on_host, operator, sizes
 
 _REDUCERS = {
     "ReduceSum": reductions.total,
@@ -88,10 +90,20 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tenso
 
 @operator("Unique")
 def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Sequence[Tensor]:
+    if x.coding and sorted:
+        raise NeedsHost  # Codes are not in the order of what they stand for.
     x, axis = (regrouped(x, [x.size]), 0) if axis is None else (x, axis_in(axis, x.rank))
     rows = regrouped(move_axis(x, axis, 0), (x.shape[axis], volume(replaced(x.shape, axis))))
     firsts, which, counts = selection.unique_rows(rows, bool(sorted))
     return gather(x, firsts, axis, strict=False), firsts, which, counts
+
+
+@on_host("Unique")
+def _unique_on_host(x: np.ndarray, *, axis: int | None = None, sorted: int = 1) -> Sequence[np.ndarray]:
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    _, firsts, which, counts = np.unique(ranks, True, True, True, axis)
+    order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
+    return np.take(x, firsts[order], axis), firsts[order], np.argsort(order)[which.ravel()], counts[order]
 
 
 @operator("TopK")

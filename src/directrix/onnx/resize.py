@@ -16,9 +16,9 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete, equal, is_decidable
 from ..ir.index import Size, clamp, greatest
-from ..ir.known import sizes_in
+from ..ir.known import constant_in, sizes_in
 from ..ir.scalar import Scalar, as_scalar, reaches, select
-from ..ops.elementwise import elementwise
+from ..ops.movement import narrow
 from ..ops.resampling import Grid, Ratio, resample
 from ..ops.shapes import axes_in, replaced, require_shape
 from .registry import choice, operator
@@ -88,11 +88,10 @@ def _intended(scale: np.float32) -> Ratio:
 
 def _by_scales(lengths: Sequence[Size], scales: Tensor) -> list[_Axis]:
     require_shape(scales, "scales", [len(lengths)])
-    known_bits = sizes_in(elementwise(lambda scale: scale.reinterpret(DType.INT32), scales))
     axes = []
-    for at, (length, bits) in enumerate(zip(lengths, known_bits, strict=True)):
-        if isinstance(bits, int):
-            grown, per = _intended(np.int32(bits).view(np.float32))
+    for at, length in enumerate(lengths):
+        if (scale := constant_in(narrow(scales, 0, at, 1))) is not None:
+            grown, per = _intended(np.float32(scale))
             axes.append(_Axis(length, length * grown // per, grown, per))
         else:
             is_valid = (scales[at] * _PARTS >= 1) & (scales[at] < 1 << 18)

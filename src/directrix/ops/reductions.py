@@ -143,18 +143,26 @@ def cumulative(x: Tensor, axis: int, operation: str, exclusive: bool = False, re
 
 
 @cache
-def _log_add_exp(dtype: DType) -> Combiner:
-    def combine(a: Scalars, b: Scalars) -> Scalars:
-        gap = select(a[0].equals(b[0]), 0, abs(a[0] - b[0]))
-        return (maximum(a[0], b[0]) + apply("log1p", apply("exp", -gap)),)
+def _sum_of_powers() -> Combiner:
+    """A pair (peak, rest) stands for `exp(peak) * (1 + rest)`, which neither overflows nor loses a small rest."""
 
-    return Combiner.of([const(dtype.lowest, dtype)], combine)
+    def combine(a: Scalars, b: Scalars) -> Scalars:
+        ratio = apply("exp", select(a[0].equals(b[0]), 0, -abs(a[0] - b[0])))
+        higher, lower = select(a[0] > b[0], a[1], b[1]), select(a[0] > b[0], b[1], a[1])
+        return maximum(a[0], b[0]), higher + (1 + lower) * ratio
+
+    return Combiner.of([const(DType.FLOAT64.lowest, DType.FLOAT64), const(-1, DType.FLOAT64)], combine)
 
 
 def cumulative_log_sum_exp(x: Tensor, axis: int) -> Tensor:
-    """In float64, as each step rounds the whole sum so far."""
-    axis, combiner = axis_in(axis, x.rank), _log_add_exp(DType.FLOAT64)
-    return tabulate(x.shape, lambda *at: scan(at[axis], [x[at].to(DType.FLOAT64)], combiner)[0].to(x.dtype))
+    """The sum is in float64, as each step may rescale all of it."""
+    axis = axis_in(axis, x.rank)
+
+    def element(*at: Size) -> Scalar:
+        peak, rest = scan(at[axis], [x[at].to(DType.FLOAT64), const(0, DType.FLOAT64)], _sum_of_powers())
+        return (peak.to(x.dtype.widened) + apply("log1p", rest.to(x.dtype.widened))).to(x.dtype)
+
+    return tabulate(x.shape, element)
 
 
 def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
