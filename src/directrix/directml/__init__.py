@@ -28,7 +28,8 @@ from .enums import (
     TensorFlags,
 )
 from .expressions import Expression, GraphBuilder, Model
-from .functions import FUNCTIONS as _FUNCTIONS
+from .functions import FUNCTION_NAMES as _FUNCTION_NAMES
+from .functions import function_named as _function_named
 from .graphs import (
     ConstantGraphNodeDesc,
     GraphDesc,
@@ -60,16 +61,15 @@ _EXPORTED: Any = (
 _DERIVED = {
     **{name: value for kind in _EXPORTED for name, value in kind.__members__.items()},
     **{kind.__name__: kind for kind in abi.C_ENUMERATIONS},
-    **_FUNCTIONS,
 }
 
 
 def __getattr__(name: str) -> Any:
     try:
-        return _DERIVED[name]
+        return _function_named(name) if name in _FUNCTION_NAMES else _DERIVED[name]
     except KeyError:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}") from None
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_DERIVED]
+    return [*globals(), *_DERIVED, *_FUNCTION_NAMES]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ _POINTED_AT: dict[str, Any] = {
 }
 
 
+@cache
 def _struct(kind: type[OperatorDesc]) -> Any:
     fields = [
         (field.name, _INT if field.enumeration else _BY_VALUE.get(field.type, _POINTER)) for field in fields_of(kind)
@@ -104,7 +106,6 @@ def _enumeration(name: str, prefix: str, members: dict[str, int], base: Any = en
     return base(name, {prefix + key: value for key, value in members.items()} | members, module=__name__)
 
 
-STRUCTS = {number: _struct(kind) for number, kind in OPERATORS.items()}
 _TYPES = {"INVALID": 0, **{OPERATORS[number].name: number for number in sorted(OPERATORS)}, "SCATTER_ELEMENTS": 94}
 DML_OPERATOR_TYPE = _enumeration("DML_OPERATOR_TYPE", "DML_OPERATOR_", _TYPES)
 C_ENUMERATIONS = [DML_OPERATOR_TYPE] + [
@@ -113,13 +114,23 @@ C_ENUMERATIONS = [DML_OPERATOR_TYPE] + [
     )
     for kind in ENUMERATIONS
 ]
-globals().update(
-    {kind.__name__: kind for kind in (*STRUCTS.values(), *C_ENUMERATIONS)},
-    DML_SCATTER_ELEMENTS_OPERATOR_DESC=STRUCTS[94],
-)
+globals().update({kind.__name__: kind for kind in C_ENUMERATIONS})
 globals().update(
     (name, value) for kind in C_ENUMERATIONS for name, value in kind.__members__.items() if name.startswith("DML_")
 )
+_STRUCTS = {f"DML_{name}_OPERATOR_DESC": OPERATORS[number] for name, number in _TYPES.items() if number}
+__all__ = [name for name in (*globals(), *_STRUCTS) if name.startswith("DML_")]
+
+
+def __getattr__(name: str) -> Any:
+    """An operator's struct is made when it is first wanted."""
+    if name not in _STRUCTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _struct(_STRUCTS[name])
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_STRUCTS]
 
 
 def union_value(data: bytes, data_type: TensorDataType) -> Any:
@@ -186,7 +197,7 @@ def _operator(desc: DML_OPERATOR_DESC, is_nested: bool = False) -> OperatorDesc:
         raise refusal("DML_OPERATOR_DESC.Type", f"must be an operator, from 1 to {max(OPERATORS)}", desc.Type)
     kind = OPERATORS[desc.Type]
     with kind.explaining():
-        struct = _at(desc.Desc, STRUCTS[desc.Type], "Desc")
+        struct = _at(desc.Desc, _struct(kind), "Desc")
         values = {field.name: _field(struct, field, is_nested) for field in fields_of(kind)}
     return kind(**values)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from ..ir.dtypes import DType
@@ -63,13 +63,18 @@ class OperatorDesc:
     def __init_subclass__(cls, number: int | None = None, **traits: Any) -> None:
         for trait, value in traits.items():
             setattr(cls, trait, value)
-        dataclass(frozen=True, kw_only=True)(cls)
+        # Generating the methods and the docstring of every desc would double the time that a short program takes.
+        cls.__doc__ = cls.__doc__ or "An operator desc."
+        dataclass(init=False, repr=False, eq=False, kw_only=True)(cls)
         if number is not None:
             cls.number, cls.name = number, upper_snake(cls.__name__.removesuffix("Desc"))
             OPERATORS[number] = cls
 
-    def __post_init__(self) -> None:
+    def __init__(self, **given: Any) -> None:
         values = vars(self)
+        values.update({field.name: given.pop(field.name, field.default) for field in fields(self)})
+        if given:
+            raise TypeError(f"{type(self).__name__} has no field {min(given)!r}")
         with self.explaining():
             values.update({field.name: normalized(field, values[field.name]) for field in fields_of(self)})
             for field in fields_of(self):
@@ -77,6 +82,21 @@ class OperatorDesc:
                 if field.count and entries is not None and (entries or field.name not in self.fillers):
                     count = values[field.count] = len(entries) if values[field.count] is None else values[field.count]
                     self.require(field.name, len(entries) == count, f"must have {count} entries, as {field.count} says")
+
+    def _values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields_of(self)}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._values().items())})"
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values().values()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to {name!r}; dataclasses.replace makes a changed copy")
 
     def entries(self, field: str, count: int) -> Sequence[Any]:
         """An array that must have `count` entries."""
@@ -263,10 +283,8 @@ def bind_points(desc: OperatorDesc) -> BindPoints:
     """The desc's tensor fields in binding order. An absent optional tensor keeps its place."""
 
     def points(kind: str) -> list[BindPoint]:
-        fields = (field for field in fields_of(desc) if field.kind == kind)
-        return [
-            BindPoint(f.name, len(getattr(desc, f.name) or ()) if f.is_array else 1, not f.optional) for f in fields
-        ]
+        found = (field for field in fields_of(desc) if field.kind == kind)
+        return [BindPoint(f.name, len(getattr(desc, f.name) or ()) if f.is_array else 1, not f.optional) for f in found]
 
     return BindPoints(points("input"), points("output"))
 

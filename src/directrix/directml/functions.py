@@ -11,6 +11,7 @@ import inspect
 import keyword
 from collections import namedtuple
 from collections.abc import Callable
+from functools import cache
 from inspect import Parameter
 from typing import Any
 
@@ -39,6 +40,7 @@ def _builder_of(values: Any) -> Any:
     return None
 
 
+@cache
 def function_for(kind: type[OperatorDesc]) -> Callable[..., Any]:
     fields = fields_of(kind)
     inputs, outputs = ([field for field in fields if field.kind == role] for role in ("input", "output"))
@@ -82,5 +84,9 @@ def function_for(kind: type[OperatorDesc]) -> Callable[..., Any]:
     return function
 
 
-FUNCTIONS = {kind.name.lower(): function_for(kind) for kind in OPERATORS.values()}
-FUNCTIONS |= {_identifier(name.removeprefix("element_wise_")): function for name, function in FUNCTIONS.items()}
+FUNCTION_NAMES = {kind.name.lower(): kind for kind in OPERATORS.values()}
+FUNCTION_NAMES |= {_identifier(name.removeprefix("element_wise_")): kind for name, kind in FUNCTION_NAMES.items()}
+
+
+def function_named(name: str) -> Callable[..., Any]:
+    return function_for(FUNCTION_NAMES[name])

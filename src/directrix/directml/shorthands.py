@@ -12,7 +12,7 @@ from .descs import OPERATORS, OperatorDesc
 from .enums import RecurrentNetworkDirection, TensorDataType
 from .expressions import Expression, GraphBuilder
 from .fields import fields_of
-from .functions import FUNCTIONS
+from .functions import function_named
 from .tensors import TensorDesc, listed, refusal
 
 __all__ = [
@@ -84,14 +84,14 @@ def reinterpret(
 
 
 def add(a: Expression, b: Expression, fused_activation: Any = None) -> Expression:
-    return FUNCTIONS["add1"](a, b, fused_activation)
+    return function_named("add1")(a, b, fused_activation)
 
 
 def convolution(*arguments: Any, **named: Any) -> Expression:
     """(input, filter, bias, mode, direction, strides, dilations, start_padding, end_padding, output_padding,
     group_count, fused_activation, output_sizes)"""
     sizes = arguments[12] if len(arguments) > 12 else named.pop("output_sizes", None)
-    return FUNCTIONS["convolution"](*arguments[:12], **named, output_sizes=sizes or None)
+    return function_named("convolution")(*arguments[:12], **named, output_sizes=sizes or None)
 
 
 def average_pooling(
@@ -102,7 +102,7 @@ def average_pooling(
     end_padding: Sizes,
     include_padding: bool,
 ) -> Expression:
-    return FUNCTIONS["average_pooling"](input, strides, window_sizes, start_padding, end_padding, include_padding)
+    return function_named("average_pooling")(input, strides, window_sizes, start_padding, end_padding, include_padding)
 
 
 def max_pooling(
@@ -114,7 +114,9 @@ def max_pooling(
     dilations: Sizes = (),
     output_indices: bool = False,
 ) -> MaxPoolingOutputs:
-    values, indices = FUNCTIONS["max_pooling2"](input, strides, window_sizes, start_padding, end_padding, dilations)
+    values, indices = function_named("max_pooling2")(
+        input, strides, window_sizes, start_padding, end_padding, dilations
+    )
     return MaxPoolingOutputs(values, indices if output_indices else None)
 
 
@@ -127,13 +129,13 @@ def mean_variance_normalization(
     epsilon: float = 1e-5,
     fused_activation: Any = None,
 ) -> Expression:
-    return FUNCTIONS["mean_variance_normalization1"](
+    return function_named("mean_variance_normalization1")(
         input, scale, bias, axes, normalize_variance, epsilon, fused_activation
     )
 
 
 def join(input: Sequence[Expression], axis: int) -> Expression:
-    return FUNCTIONS["join"](input, axis)
+    return function_named("join")(input, axis)
 
 
 def split(input: Expression, axis: int, output_axis_sizes: Sizes) -> list[Expression]:
@@ -158,13 +160,13 @@ def gru(
     output_options: OutputOptions = OutputOptions.Both,
 ) -> GRUOutputs:
     tensors = (input, weight, recurrence, bias, hidden_init, sequence_lengths)
-    sequence, single = FUNCTIONS["gru"](*tensors, activation_descs, direction, linear_before_reset)
+    sequence, single = function_named("gru")(*tensors, activation_descs, direction, linear_before_reset)
     return GRUOutputs(
         None if output_options == OutputOptions.Single else sequence,
         None if output_options == OutputOptions.Sequence else single,
     )
 
 
-slice = FUNCTIONS["slice1"]
-up_sample_2d = FUNCTIONS["upsample_2d"]
-activation_soft_max = FUNCTIONS["activation_softmax"]
+slice = function_named("slice1")
+up_sample_2d = function_named("upsample_2d")
+activation_soft_max = function_named("activation_softmax")
