@@ -270,7 +270,7 @@ def test_structs_and_json():
     row = {"DataType": "FLOAT32", "Sizes": [8]}
     with refused("DML_OPERATOR_TILE: RepeatsCount is required"):
         dml.desc_from_json("TILE", {"InputTensor": row, "OutputTensor": row, "Repeats": [1]})
-    with refused("InputTensor: DataType must be one of ... but is 'float'"):
+    with refused("InputTensor.DataType: there is no DML_TENSOR_DATA_TYPE 'float'; did you mean 'FLOAT"):
         dml.desc_from_json("DML_OPERATOR_CAST", {"InputTensor": row | {"DataType": "float"}})
 
 

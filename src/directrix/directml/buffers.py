@@ -28,13 +28,12 @@ def _bytes_of(data: Any) -> np.ndarray:
 
 
 class Buffer:
-    """Memory on a device. It starts as `contents`, or as that many zero bytes, rounded up to a multiple of 4."""
+    """Memory on a device. It starts as `contents`, or that many zero bytes. Zeros pad it to `size`, in fours."""
 
-    def __init__(self, device: Device, contents: Any) -> None:
+    def __init__(self, device: Device, contents: Any, size: int = 0) -> None:
         data = None if isinstance(contents, int | np.integer) else _bytes_of(contents)
-        self.size = (
-            -(-(whole_number("a buffer's size", contents, 1, _ANY_SIZE) if data is None else data.size) // 4) * 4
-        )
+        least = whole_number("a buffer's size", contents, 1, _ANY_SIZE) if data is None else data.size
+        self.size = -(-max(least, whole_number("size", size, limit=_ANY_SIZE)) // 4) * 4
         self.memory = DeviceArray.empty(device, (self.size,), DType.UINT8)
         filled = 0 if data is None else data.size
         self.write(np.zeros(self.size - filled, np.uint8), filled)

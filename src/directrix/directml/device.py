@@ -80,9 +80,9 @@ class Device:
     def __repr__(self) -> str:
         return f"dml.Device on {'GPU' if self.name.startswith('cuda') else 'CPU'}"
 
-    def create_buffer(self, contents: Any) -> Buffer:
-        """From an array or bytes, or from a size in bytes."""
-        return Buffer(self._device, contents)
+    def create_buffer(self, contents: Any, size: int = 0) -> Buffer:
+        """From an array or bytes, followed by zeros up to any `size`; or from a size in bytes."""
+        return Buffer(self._device, contents, size)
 
     def create_operator(self, desc: Any) -> OperatorDesc:
         """Validates a desc, or the DML_OPERATOR_DESC at a pointer, and returns it as a desc."""

@@ -6,6 +6,7 @@ import graphlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,9 +119,9 @@ def _checked_node(name: str, node: Any) -> Any:
 
 
 class Graph:
-    """A validated graph."""
+    """A validated graph. Its inputs and outputs are numbered, unless `names` has them by their numbered names."""
 
-    def __init__(self, desc: GraphDesc) -> None:
+    def __init__(self, desc: GraphDesc, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self.title, self.in_place = "the graph", False
         self.may_leave_inputs_unused = True
         self._names = [_node_name(number, node) for number, node in enumerate(desc.Nodes)]
@@ -130,7 +131,7 @@ class Graph:
             for name, low in (("InputCount", 0), ("OutputCount", 1))
         )
         self.inputs, self.outputs = (
-            [Terminal(f"{kind} {at}", []) for at in range(count)]
+            [Terminal(names.get(f"{kind} {at}") or f"{kind} {at}", []) for at in range(count)]
             for kind, count in zip(("input", "output"), counts, strict=True)
         )
         self._feeds: dict[tuple[int, int], Source] = {}

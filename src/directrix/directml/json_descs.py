@@ -2,101 +2,127 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Mapping
-from functools import reduce
-from operator import or_
 from typing import Any
 
-from ..ir.errors import Error, explaining
 from .abi import DML_OPERATOR_TYPE, DML_SCALAR_UNION, union_value
 from .descs import OPERATORS, OperatorDesc
-from .enums import TensorDataType, TensorFlags, c_prefix
+from .enums import TensorDataType, TensorFlags, TensorType
 from .fields import Field, fields_of
-from .tensors import ScaleBias, Size2D, TensorDesc, listed, refusal
+from .json_entries import Entry
+from .tensors import ScaleBias, Size2D, TensorDesc
+
+OPERATOR_PREFIX = "DML_OPERATOR_"
+OPERATOR_NAMES = {
+    name: OPERATORS[number]
+    for name, number in DML_OPERATOR_TYPE.__members__.items()
+    if number and not name.startswith(OPERATOR_PREFIX)
+}
+UNION_MEMBERS = [member[0] for member in DML_SCALAR_UNION._fields_]
 
 
-def _entry(values: Any, name: str) -> Any:
-    if not isinstance(values, Mapping):
-        raise refusal(f"what holds {name}", "must be an object", repr(values))
-    if values.get(name) is None:
-        raise refusal(name, "is required", "missing")
-    return values[name]
+def _counted(array: Entry, count: Entry | None) -> list[Entry]:
+    """As in C, a count may leave out the end of its array."""
+    items = array.items()
+    if count is None or count.whole() == len(items):
+        return items
+    if count.value > len(items):
+        raise array.must_be(f"a list of {count.value}, as {count.path} says")
+    array.notice(f"only {count.value} of its {len(items)} entries are used, as {count.path} says")
+    return items[: count.value]
 
 
-def _member(name: str, kind: Any, text: Any) -> Any:
-    """By its short or its long name. Flags may be a list."""
-    if issubclass(kind, enum.Flag) and isinstance(text, list):
-        return reduce(or_, (_member(name, kind, each) for each in text), kind(0))
-    if not isinstance(text, str) or text.removeprefix(c_prefix(kind)) not in kind.__members__:
-        raise refusal(name, f"must be one of {', '.join(kind.__members__)}", repr(text))
-    return kind[text.removeprefix(c_prefix(kind))]
-
-
-def _real(value: Any) -> Any:
-    return float(value) if isinstance(value, str) and value.lower() in ("nan", "inf", "-inf") else value
-
-
-def _tensor(values: Any) -> TensorDesc:
-    values = values.get("Desc", values) if isinstance(values, Mapping) else values
-    desc = TensorDesc(
-        _member("DataType", TensorDataType, _entry(values, "DataType")),
-        _member("Flags", TensorFlags, values.get("Flags", [])),
-        _entry(values, "Sizes"),
-        values.get("Strides"),
-        values.get("TotalTensorSizeInBytes"),
-        values.get("GuaranteedBaseOffsetAlignment", 0),
+def _tensor(outer: Entry) -> TensorDesc:
+    if (kind := outer.get("Type")) and kind.enumerated(TensorType) != TensorType.BUFFER:
+        raise kind.must_be("BUFFER")
+    entry = outer.get("Desc") or outer
+    count, strides = entry.get("DimensionCount"), entry.get("Strides")
+    arguments = (
+        entry.required("DataType").enumerated(TensorDataType),
+        entry.read("Flags", lambda flags: flags.enumerated(TensorFlags), TensorFlags.NONE),
+        [size.whole(1) for size in _counted(entry.required("Sizes"), count)],
+        [stride.whole() for stride in _counted(strides, count)] if strides and strides.items() else None,
+        entry.read("TotalTensorSizeInBytes", Entry.long, 0) or None,
+        entry.read("GuaranteedBaseOffsetAlignment", Entry.whole, 0),
     )
-    if values.get("DimensionCount", len(desc.sizes)) != len(desc.sizes):
-        raise refusal("DimensionCount", f"must be {len(desc.sizes)}, the length of Sizes", values["DimensionCount"])
-    return desc
+    with entry.explaining():
+        return TensorDesc(*arguments)
 
 
-def _union(value: Mapping[str, Any], data_type: TensorDataType) -> Any:
+def _number(entry: Entry) -> Any:
+    return entry.value if type(entry.value) is int and abs(entry.value) < 1 << 64 else entry.real()
+
+
+def _union(entry: Entry, data_type: TensorDataType) -> Any:
+    if not isinstance(entry.value, Mapping):
+        return _number(entry)
+    own = "UINT16" if data_type is TensorDataType.FLOAT16 else data_type.name
+    names = sorted(UNION_MEMBERS, key=lambda name: name.upper() != own)
+    member = entry.required(*names)
+    name = next(name for name in names if entry.get(name))
     try:
-        members = {name: tuple(entry) if name == "Bytes" else _real(entry) for name, entry in value.items()}
-        if len(members) == 1 and hasattr(DML_SCALAR_UNION, *members):
-            return union_value(bytes(DML_SCALAR_UNION(**members)), data_type)
+        union = DML_SCALAR_UNION(**{name: member.wholes() if name == "Bytes" else _number(member)})
     except (TypeError, RuntimeError):
-        pass
-    raise Error(f"it must be a number, or set one member of DML_SCALAR_UNION, but is {value}")
+        raise member.must_be(f"a value of {name}") from None
+    return union_value(bytes(union), data_type)
 
 
-def _item(field: Field, value: Any, earlier: Mapping[str, Any], is_nested: bool) -> Any:
+def _item(field: Field, entry: Entry, earlier: Mapping[str, Any], is_nested: bool) -> Any:
     if field.enumeration:
-        return _member(field.name, field.enumeration, value)
-    with explaining(field.name):
-        match field.item_type:
-            case "tensor":
-                return _tensor(value)
-            case "operator_desc" if is_nested:
-                raise Error("a fused activation cannot have one of its own")
-            case "operator_desc":
-                return desc_from_json(_entry(value, "Type"), value.get("Desc", value), is_nested=True)
-            case "scale_bias":
-                return ScaleBias(_real(_entry(value, "Scale")), _real(_entry(value, "Bias")))
-            case "size_2d":
-                return Size2D(_entry(value, "Width"), _entry(value, "Height"))
-            case "scalar_union" if isinstance(value, Mapping):
-                return _union(value, earlier[str(field.data_type_field)])
-    return _real(value)
+        return entry.enumerated(field.enumeration)
+    match field.item_type:
+        case "tensor":
+            return _tensor(entry)
+        case "operator_desc" if is_nested:
+            raise entry.mistake("a fused activation cannot have one of its own")
+        case "operator_desc":
+            return read_operator(entry, is_nested=True)
+        case "scale_bias":
+            return ScaleBias(entry.required("Scale").real(), entry.required("Bias").real())
+        case "size_2d":
+            return Size2D(entry.required("Width").whole(), entry.required("Height").whole())
+        case "scalar_union":
+            return _union(entry, earlier[str(field.data_type_field)])
+        case "uint":
+            return entry.whole()
+        case "int":
+            return entry.whole(-(1 << 31), 1 << 31)
+        case "bool":
+            return entry.value if entry.value in (0, 1) else entry.truth()
+    return entry.real()
 
 
-def desc_from_json(operator_type: str, values: Mapping[str, Any], is_nested: bool = False) -> OperatorDesc:
-    """Every field that is not optional must be present, counts included. A nested activation has no tensors."""
-    if not isinstance(operator_type, str) or not DML_OPERATOR_TYPE.__members__.get(operator_type):
-        raise refusal("the type", "must name a DirectML operator", repr(operator_type))
-    kind = OPERATORS[DML_OPERATOR_TYPE[operator_type]]
-    found: dict[str, Any] = {}
-    with kind.explaining():
-        for field in fields_of(kind):
-            is_optional = field.optional or (is_nested and field.kind != "attribute")
-            if is_optional and isinstance(values, Mapping) and values.get(field.name) is None:
-                continue
-            value = _entry(values, field.name)
-            items = [
-                _item(field, item, found, is_nested)
-                for item in (listed(field.name, value) if field.is_array else [value])
-            ]
-            found[field.name] = items if field.is_array else items[0]
-    return kind(**found)
+def _desc(kind: type[OperatorDesc], entry: Entry, is_nested: bool) -> OperatorDesc:
+    # Asking for every field first keeps one from being taken for a misspelling of another.
+    given, found = {field.name: entry.get(field.name) for field in fields_of(kind)}, {}
+    for field in fields_of(kind):
+        if given[field.name] or not (field.optional or (is_nested and field.kind != "attribute")):
+            value = entry.required(field.name)
+            items = _counted(value, given[field.count]) if field.count else [value]
+            values: list[Any] = [_item(field, item, found, is_nested) for item in items]
+            found[field.name] = values if field.is_array else values[0]
+    with entry.explaining():
+        return kind(**found)
+
+
+def operator_kind(entry: Entry) -> type[OperatorDesc]:
+    return entry.choice(OPERATOR_NAMES, "operator", OPERATOR_PREFIX)
+
+
+def operator_fields(entry: Entry) -> Entry:
+    """They are beside the operator's type, or one level down."""
+    return entry.get("Desc", "desc") or entry
+
+
+def read_operator(entry: Entry, is_nested: bool = False) -> OperatorDesc:
+    """A DML_OPERATOR_DESC. A nested activation has no tensors."""
+    kind, fields = operator_kind(entry.required("type", "Type")), operator_fields(entry)
+    if fields is entry and not is_nested and not any(field.name in entry.value for field in fields_of(kind)):
+        entry.required("desc")
+    return _desc(kind, fields, is_nested)
+
+
+def desc_from_json(operator_type: str, values: Mapping[str, Any]) -> OperatorDesc:
+    """Every field that is not optional must be present, counts included."""
+    kind = operator_kind(Entry(operator_type, "the type"))
+    return _desc(kind, Entry(values, OPERATOR_PREFIX + kind.name), is_nested=False)

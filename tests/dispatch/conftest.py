@@ -1,0 +1,1 @@
+from dispatching import dispatch, refused  # noqa: F401 (fixtures)
