@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .ir.errors import Error
+from .ir.errors import Error, explaining
 from .runtime.cache import Folder
 from .runtime.devices import find_device
 from .runtime.files import Contents
@@ -17,18 +17,21 @@ from .runtime.signature import Signature
 
 if TYPE_CHECKING:
     from .ir.graph import Tensor
-    from .onnx.importer import OnnxModel
     from .runtime.runner import Stages
+
+# The identifiers of the FlatBuffers. A size prefix moves the second by four bytes.
+_PROGRAM, _GRAPH = b"ET12", b"MP00"
 
 
 class _Source:
     """A model's file, and the files beside it that hold its weights."""
 
-    def __init__(self, main: Contents, operators: Any) -> None:
-        self._main, self._operators = main, operators
+    def __init__(self, main: Contents, operators: Any, method: str | None) -> None:
+        self._main, self._operators, self._method = main, operators, method
         self._parts: dict[str, Contents] = {}
         # What a model means then depends on Python code too, so it must be parsed to find out.
         keys = [main.digest] if operators is None else [main.digest, "custom"]
+        keys += [] if method is None else [f"method {method!r}"]
         index = Folder(*keys)
         known = index.read("signature") if operators is None else None
         if known is None:
@@ -39,11 +42,28 @@ class _Source:
         self.cache = Folder(*keys, *(part.digest for part in self._parts.values()))
 
     @cached_property
-    def _parsed(self) -> OnnxModel:
+    def _parsed(self) -> Any:
+        data = self._main.read()
+        if data[4:8] == _PROGRAM:
+            from .mps.programs import ProgramModel
+
+            with explaining(self._main.name):
+                return ProgramModel(data, self._method)
+        if data[4:6] == _PROGRAM[:2] and bytes(data[6:8]).isdigit():
+            raise Error(
+                f"{self._main.name} is in ExecuTorch's format {str(data[4:8], 'ascii')}; only ET12 is supported"
+            )
+        if self._method is not None:
+            raise Error(f"{self._main.name} is not a .pte program, so it has no methods to choose from")
+        if _GRAPH in (data[4:8], data[8:12]):
+            from .mps.graphs import GraphModel
+
+            with explaining(self._main.name):
+                return GraphModel(data)
         from .onnx.importer import OnnxModel
 
         custom = self._operators and self._operators.operator_for
-        return OnnxModel(self._main.read(), self._main.name, lambda name: self._parts[name].read(), custom)
+        return OnnxModel(data, self._main.name, lambda name: self._parts[name].read(), custom)
 
     def trace(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         return self._parsed.trace(inputs)
@@ -57,11 +77,16 @@ class _Source:
 
 
 def load(
-    source: Any, device: str = "cpu", threads: int | None = None, precision: str = "full", operators: Any = None
+    source: Any,
+    device: str = "cpu",
+    threads: int | None = None,
+    precision: str = "full",
+    operators: Any = None,
+    method: str | None = None,
 ) -> Model:
-    """Loads an ONNX model from a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
+    """Loads an ONNX model, a .pte program or an MPS graph from a path, `hf://owner/repo/file`, bytes or an ModelProto.
 
-    It compiles when it first runs. `operators` is an `OperatorRegistry`.
+    It compiles when it first runs. `operators` is an `OperatorRegistry`, and `method` one of a program's methods.
     `threads` defaults to the processors that this process may use. `precision="half"` lets a GPU multiply float32
     matrices in float16.
     """
@@ -78,7 +103,7 @@ def load(
         contents = Contents(source.SerializeToString())
     else:
         raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    opened = _Source(contents, operators)
+    opened = _Source(contents, operators, method)
     return Model(
         opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release, lambda: opened.staged
     )

@@ -1,0 +1,5 @@
+"""ExecuTorch's MPS graphs and the .pte programs around them. `directrix.load` opens both."""
+
+from .writer import GraphWriter
+
+__all__ = ["GraphWriter"]

@@ -1,0 +1,71 @@
+"""Traces an MPS graph, alone or as part of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..flat import Record
+from ..ir.build import labelled
+from ..ir.errors import Error, explaining
+from ..ir.graph import Tensor
+from ..ir.guards import concrete
+from ..ops.elementwise import cast, elementwise
+from ..runtime.signature import Port, Signature
+from .blobs import Blob
+from .complex_nodes import is_complex, trace_complex
+from .nodes import MEANINGS, outputs_of
+from .schema import ABSENT
+from .values import Values, converted, port_type, reshape_to
+
+
+def _trace_node(node: Record, values: Values) -> list[Tensor]:
+    ids = outputs_of(node)
+    if not ids:
+        raise Error("it has no outputs")
+    found = (trace_complex if is_complex(node, values) else MEANINGS[node.kind])(node, values)
+    results = [found] if isinstance(found, Tensor) else list(found)
+    if node.kind == "SplitWithSizes" and len(results) != len(ids):
+        raise Error(f"it has {len(ids)} outputs for {len(results)} parts")
+    pairs = [(id, result) for id, result in zip(ids, results, strict=False) if id != ABSENT]
+    for id, result in pairs:
+        declared = values.declared(id).type
+        values[id] = converted(result, declared) if declared.is_packed else result
+    return [values[id] for id, _ in pairs]
+
+
+def trace_graph(blob: Blob, inputs: Sequence[Tensor], prefix: str = "") -> list[Tensor]:
+    values = Values(blob)
+    for id, declared, x in zip(blob.input_ids, blob.inputs, inputs, strict=True):
+        x = reshape_to(x, tuple(map(concrete, x.shape)))
+        values[id] = x if declared.type.is_complex else converted(x, declared.type)
+    for number, node in enumerate(blob.nodes):
+        title = f"{prefix}{node.operation.kind} (node {number})"
+        with explaining(title), labelled(title) as results:
+            results += _trace_node(Record(node.operation.kind, **vars(node.operation), min_max=node.min_max), values)
+    with explaining("an output"):
+        pairs = zip(blob.output_ids, blob.outputs, strict=True)
+        return [values[id] if own.type.is_complex else cast(values[id], own.type.carrier) for id, own in pairs]
+
+
+class GraphModel:
+    """A graph with no program around it."""
+
+    external_files = ()
+
+    def __init__(self, data: memoryview) -> None:
+        self._blob = blob = Blob(data)
+        if not blob.outputs:
+            raise Error("the graph has no outputs")
+        inputs, outputs = (
+            tuple(Port(f"{side}_{at}", port_type(own.type), own.shape) for at, own in enumerate(declared))
+            for side, declared in (("input", blob.inputs), ("output", blob.outputs))
+        )
+        self.signature = Signature(inputs, outputs, details=tuple(blob.describe("graph")))
+
+    def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        with self._blob.suspecting_old_releases():
+            results = trace_graph(self._blob, [inputs[port.name] for port in self.signature.inputs])
+        return {
+            port.name: elementwise(lambda level: level.to(level.dtype.unsigned) & 15, x) if own.type.is_packed else x
+            for port, own, x in zip(self.signature.outputs, self._blob.outputs, results, strict=True)
+        }
