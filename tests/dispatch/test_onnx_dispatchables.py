@@ -108,3 +108,17 @@ def test_an_override_for_another_model_is_pointed_out(dispatch):
 )
 def test_mistakes(refused, commands, flags, message):
     assert message in refused(stacking(*commands), *flags)
+
+
+def test_values_that_no_resource_can_hold(dispatch, refused):
+    text = """(string[2] words, seq(float[2]) rows, bool[2] x) => (string[2] same, int64 count, bool[2] y) {
+        same = Identity(words) count = SequenceLength(rows) y = Not(x) }"""
+    onnx.save(from_text(text), "mixed.onnx")
+    resources = {"x": resource([1, 0], "UINT8"), "y": DEFERRED, "count": resource([9], "INT64")}
+    mixed = {"mixed": {"type": "onnx", "sourcePath": "mixed.onnx"}}
+    printed = dispatch(
+        model(resources, mixed, call("mixed", x="x", y="y", count="count"), show("y"), show("count")), "-p"
+    )
+    assert printed.texts == {"y": "0, 1", "count": "0"}
+    assert "'words':\n  Resource  = implicit (CPU)\n  Data Type = STRING\n" in printed.out
+    assert "is string[2], which a resource cannot hold" in refused(model(resources, mixed, call("mixed", words="x")))

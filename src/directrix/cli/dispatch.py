@@ -183,6 +183,7 @@ def dispatch(arguments: Sequence[str]) -> None:
     if (model := given.get("path") or given.get("model")) is not None:
         path = find_file(portable(model), Path(), given.get("input_path", Path()))
         chosen = {field.name: given[field.name] for field in dataclasses.fields(Settings) if field.name in given}
-        run_model(path, Settings(_say, complain, **{"input_path": path.parent} | chosen))
+        chosen.setdefault("input_path", path.parent)
+        run_model(path, Settings(_say, complain, **chosen))
     elif given.keys().isdisjoint(_REPORTS):
         parser.print_help()

@@ -94,7 +94,8 @@ _POINTED_AT: dict[str, Any] = {
 
 
 @cache
-def _struct(kind: type[OperatorDesc]) -> Any:
+def _struct(number: int) -> Any:
+    kind = OPERATORS[number]
     fields = [
         (field.name, _INT if field.enumeration else _BY_VALUE.get(field.type, _POINTER)) for field in fields_of(kind)
     ]
@@ -118,7 +119,7 @@ globals().update({kind.__name__: kind for kind in C_ENUMERATIONS})
 globals().update(
     (name, value) for kind in C_ENUMERATIONS for name, value in kind.__members__.items() if name.startswith("DML_")
 )
-_STRUCTS = {f"DML_{name}_OPERATOR_DESC": OPERATORS[number] for name, number in _TYPES.items() if number}
+_STRUCTS = {f"DML_{name}_OPERATOR_DESC": number for name, number in _TYPES.items() if number}
 __all__ = [name for name in (*globals(), *_STRUCTS) if name.startswith("DML_")]
 
 
@@ -197,7 +198,7 @@ def _operator(desc: DML_OPERATOR_DESC, is_nested: bool = False) -> OperatorDesc:
         raise refusal("DML_OPERATOR_DESC.Type", f"must be an operator, from 1 to {max(OPERATORS)}", desc.Type)
     kind = OPERATORS[desc.Type]
     with kind.explaining():
-        struct = _at(desc.Desc, _struct(kind), "Desc")
+        struct = _at(desc.Desc, _struct(desc.Type), "Desc")
         values = {field.name: _field(struct, field, is_nested) for field in fields_of(kind)}
     return kind(**values)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from ..ir.errors import Error
 from . import operators  # noqa: F401 (it fills the table)
-from .descs import OPERATORS, OperatorDesc
+from .descs import OPERATORS
 from .enums import upper_snake
 from .expressions import Expression, GraphBuilder
 from .fields import Field, fields_of
@@ -41,7 +41,8 @@ def _builder_of(values: Any) -> Any:
 
 
 @cache
-def function_for(kind: type[OperatorDesc]) -> Callable[..., Any]:
+def _function_for(number: int) -> Callable[..., Any]:
+    kind = OPERATORS[number]
     fields = fields_of(kind)
     inputs, outputs = ([field for field in fields if field.kind == role] for role in ("input", "output"))
     type_fields = {field.data_type_field for field in fields if field.data_type_field}
@@ -84,9 +85,9 @@ def function_for(kind: type[OperatorDesc]) -> Callable[..., Any]:
     return function
 
 
-FUNCTION_NAMES = {kind.name.lower(): kind for kind in OPERATORS.values()}
-FUNCTION_NAMES |= {_identifier(name.removeprefix("element_wise_")): kind for name, kind in FUNCTION_NAMES.items()}
+FUNCTION_NAMES = {kind.name.lower(): number for number, kind in OPERATORS.items()}
+FUNCTION_NAMES |= {_identifier(name.removeprefix("element_wise_")): number for name, number in FUNCTION_NAMES.items()}
 
 
 def function_named(name: str) -> Callable[..., Any]:
-    return function_for(FUNCTION_NAMES[name])
+    return _function_for(FUNCTION_NAMES[name])

@@ -94,7 +94,8 @@ def _item(field: Field, entry: Entry, earlier: Mapping[str, Any], is_nested: boo
 
 def _desc(kind: type[OperatorDesc], entry: Entry, is_nested: bool) -> OperatorDesc:
     # Asking for every field first keeps one from being taken for a misspelling of another.
-    given, found = {field.name: entry.get(field.name) for field in fields_of(kind)}, {}
+    given = {field.name: entry.get(field.name) for field in fields_of(kind)}
+    found: dict[str, Any] = {}
     for field in fields_of(kind):
         if given[field.name] or not (field.optional or (is_nested and field.kind != "attribute")):
             value = entry.required(field.name)

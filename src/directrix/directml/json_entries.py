@@ -89,6 +89,10 @@ class Entry:
         """An optional field."""
         return reader(found) if (found := self.get(name)) else default
 
+    def sizes(self, name: str) -> tuple[int, ...]:
+        """An optional list of whole numbers."""
+        return found.wholes() if (found := self.get(name)) else ()
+
     def members(self) -> dict[str, Entry]:
         """Of an object whose names are the user's."""
         return {name: self.child(name) for name in self._as(Mapping, "an object")}

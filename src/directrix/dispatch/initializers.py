@@ -64,7 +64,7 @@ def _generated(entry: Entry, dtype: np.dtype) -> np.ndarray:
 
 
 def _npy(path: Path, dtype: np.dtype | None) -> np.ndarray:
-    values = np.lib.format.open_memmap(path, "r")
+    values: np.ndarray = np.lib.format.open_memmap(path, "r")
     values = values.view(np.uint8) if values.dtype == bool else values
     if values.dtype.name.upper() not in TensorDataType.__members__:
         raise ValueError(f"DirectML has no type for its {values.dtype} values")
@@ -77,7 +77,7 @@ def _image(resource: Entry, path: Path, dtype: np.dtype) -> np.ndarray:
     resource.read("resampleMode", lambda mode: mode.choice({"scale": True}, "resampling mode"), True)
     with resource.required("initialValuesDataType").explaining():
         images.check_type(dtype)
-    if shape := resource.read("resampleSize", Entry.wholes, ()):
+    if shape := resource.sizes("resampleSize"):
         with resource.required("resampleSize").explaining():
             images.check_shape(shape)
     with resource.required("initialValues").explaining(), reading(path):

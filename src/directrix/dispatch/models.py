@@ -6,21 +6,20 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array, DeviceArray
+from ..backends.arrays import DeviceArray
 from ..backends.device import Action
 from ..backends.memory import empty
 from ..directml.json_entries import Entry, advice
+from ..ir.dtypes import Coding, DType
 from ..ir.errors import Error
 from ..loading import load
-from ..runtime.context import Context
 from ..runtime.devices import find_device
 from ..runtime.signature import Port
-from ..runtime.values import check_shape, plain
+from ..runtime.values import check_shape, on_host
 from .dispatchables import Environment, Launch
 from .paths import source_path
 from .resources import Binding, Bindings, Resource
@@ -31,33 +30,9 @@ _ONNX_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}
 _MOST_SIZES = 64
 
 
-def _output_shapes(context: Context) -> dict[str, Shape | None]:
-    """Compiles for what is bound, without running. None is a shape that the data decides, or cannot be bound."""
-    arrays = [*(plain(context._inputs[name]) for name in context._input_ports), *context._state]
-    variant, sizes = context._variants.find(arrays) or context._engine.obtain(context._variants, arrays)
-    return {
-        name: shape(sizes) if output.segment == 0 and name not in context._signature.in_place else None
-        for name, shape, output in zip(
-            context._output_ports, variant.output_shapes, variant.executable.outputs, strict=False
-        )
-    }
-
-
-def _denotations(path: Path) -> dict[tuple[str, int], str]:
-    """By input and axis."""
-    import onnx
-
-    inputs = onnx.ModelProto.FromString(path.read_bytes()).graph.input
-    return {
-        (value.name, axis): dim.denotation
-        for value in inputs
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-        if dim.denotation
-    }
-
-
 def _overrides(entry: Entry, field: str, flags: Mapping[str, int]) -> dict[str, int]:
-    return {name: size.whole() for name, size in entry.read(field, Entry.members, {}).items()} | dict(flags)
+    members = found.members() if (found := entry.get(field)) else {}
+    return {name: size.whole() for name, size in members.items()} | dict(flags)
 
 
 def _notice_unknown(entry: Entry, what: str, names: Collection[str], known: Collection[str]) -> None:
@@ -80,8 +55,21 @@ class _Tensor:
         return self.binding.resource if self.binding and not self.binding.resource.is_deferred else None
 
     @property
+    def fits_a_buffer(self) -> bool:
+        return self.port.item is None and isinstance(self.port.element_type, DType)
+
+    @property
     def may_set_sizes(self) -> bool:
         return self.port.element_type.is_integer and math.prod(self.shape or ()) <= _MOST_SIZES
+
+    def blank(self, shape: Shape) -> Any:
+        """What stands in for a resource, on the host."""
+        port = self.port
+        if port.item is not None:
+            return {} if port.kind == "map" else []
+        values = empty(shape, port.dtype)
+        values[...] = "" if port.element_type is Coding.STRING else 0
+        return values
 
 
 class Model:
@@ -96,17 +84,21 @@ class Model:
             self._model = load(path, self._device.name, settings.threads)
         ports = self._model.inputs + self._model.outputs
         self._names = [port.name for port in ports]
-        denotations = _denotations(path) if meanings and entry.required("type").text().lower() == "onnx" else {}
         free = {
             (port.name, axis): size
             for port in ports
             for axis, size in enumerate(port.shape or ())
             if not isinstance(size, int)
         }
+        denotations = {(port.name, axis): text for port in ports for axis, text in enumerate(port.denotations) if text}
         # The sizes of free dimensions, by input or output and axis.
-        self._sizes = {place: meanings[meaning] for place, meaning in denotations.items() if meaning in meanings}
-        self._sizes |= {place: names[name] for place, name in free.items() if name in names}
-        self._sizes = {place: size for place, size in self._sizes.items() if place in free}
+        self._sizes = {
+            place: size
+            for place, name in free.items()
+            if (size := names.get(name or "", meanings.get(denotations.get(place, "")))) is not None
+        }
+        unset = {name for name, _ in free.keys() - self._sizes.keys()}
+        self._is_static = unset.isdisjoint(port.name for port in self._model.inputs)
         _notice_unknown(entry, "free dimension", names, dict.fromkeys(filter(None, free.values())))
         _notice_unknown(entry, "dimension denotation", meanings, dict.fromkeys(denotations.values()))
         _notice_unknown(entry, "input or output", settings.binding_shape, self._names)
@@ -124,6 +116,8 @@ class Model:
             declared = enumerate(port.shape or ())
             shape = tuple(n if isinstance(n, int) else self._sizes.get((port.name, axis), 1) for axis, n in declared)
         tensor = _Tensor(port, binding, shape)
+        if binding and not tensor.fits_a_buffer:
+            raise binding.entry.mistake(f"{port.name!r} is {port.type}, which a resource cannot hold")
         if shape is not None:
             with (binding or bindings).entry.explaining():
                 check_shape(port, shape)
@@ -134,24 +128,23 @@ class Model:
                     tensor.stored.require_room(shape, port.dtype)
         return tensor
 
-    def _memory(self, tensor: _Tensor, shape: Shape, is_input: bool) -> Array:
-        port = tensor.port
-        if is_input and tensor.may_set_sizes:
-            return tensor.stored.on_host(shape, port.dtype) if tensor.stored else np.zeros(shape, port.dtype)
-        if tensor.stored:
-            return tensor.stored.view(shape, port.dtype)
-        zeros = empty(shape, port.dtype)
-        zeros.fill(0)
-        return DeviceArray.of(find_device(self._device.name), zeros)
+    def _memory(self, tensor: _Tensor, shape: Shape, is_input: bool) -> Any:
+        stays_on_host = not tensor.fits_a_buffer or (is_input and tensor.may_set_sizes)
+        if resource := tensor.stored:
+            return (resource.on_host if stays_on_host else resource.view)(shape, tensor.port.dtype)
+        blank = tensor.blank(shape)
+        return blank if stays_on_host else DeviceArray.of(find_device(self._device.name), blank)
 
     def _bind(self, inputs: list[_Tensor], outputs: list[_Tensor]) -> dict[str, Shape | None]:
         """Binds the inputs and compiles. Gives the outputs' shapes, as far as they are known before running."""
         self._context.clear()
         for tensor in inputs:
             self._context.bind(tensor.port.name, self._memory(tensor, tensor.shape or (), is_input=True))
-        shapes = _output_shapes(self._context)
+        shapes = self._context.output_shapes()
         for tensor in outputs:
-            if (shape := shapes[tensor.port.name]) is not None:
+            if not tensor.fits_a_buffer:
+                shapes[tensor.port.name] = None
+            elif (shape := shapes[tensor.port.name]) is not None:
                 self._check_output(tensor, shape)
         return shapes
 
@@ -172,23 +165,20 @@ class Model:
     def _show_binding(self, side: str, tensor: _Tensor, computed: Shape | None) -> None:
         """DxDispatch knows an output's shape in advance only if no input has a free dimension left."""
         port = tensor.port
-        is_static = all(
-            isinstance(size, int) or (each.name, axis) in self._sizes
-            for each in self._model.inputs
-            for axis, size in enumerate(each.shape or ())
-        )
-        shape: Any = computed if tensor.shape is None and (is_static or tensor.stored) else tensor.shape
+        shape: Any = computed if tensor.shape is None and (self._is_static or tensor.stored) else tensor.shape
         if shape is None:
             shape = [size if isinstance(size, int) else -1 for size in port.shape or ()]
         is_known = -1 not in shape and (port.shape is not None or isinstance(shape, tuple))
         resource = "explicit" if tensor.stored else "implicit" if is_known else "deferred"
-        self._show(side, port, f"{resource} (DirectX)", f"[{','.join(map(str, shape))}]")
+        self._show(
+            side, port, f"{resource} ({'DirectX' if tensor.fits_a_buffer else 'CPU'})", f"[{','.join(map(str, shape))}]"
+        )
 
     def _deliver(self, tensor: _Tensor, is_bound: bool) -> None:
         if tensor.binding is None or (tensor.stored and is_bound):
             return
-        result = self._context[tensor.port.name]
-        values = result if isinstance(result, np.ndarray) else result.numpy()
+        if (values := on_host(self._context.raw(tensor.port.name))) is None:
+            raise Error(f"the model left its optional output {tensor.port.name!r} empty")
         self._check_output(tensor, values.shape)
         if tensor.stored:
             tensor.stored.buffer.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8))

@@ -67,7 +67,7 @@ def plan_write(command: Entry, environment: Environment) -> Action:
     is_array, is_image = path.suffix.lower() == ".npy", images.is_image(path)
     resource = _resource(command, environment, needs_type=is_array or is_image)
     dtype = np.dtype(resource.dtype) if is_array or is_image else _BYTE
-    dimensions = command.read("dimensions", Entry.wholes, ())
+    dimensions = command.sizes("dimensions")
     shape = dimensions if dimensions and (is_array or is_image) else (resource.size // dtype.itemsize,)
     with target.explaining():
         check_writable(path)

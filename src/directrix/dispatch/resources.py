@@ -90,7 +90,7 @@ def _binding(entry: Entry, resources: Mapping[str, Resource]) -> Binding:
     count, offset, size = (
         entry.read(name, Entry.long, 0) for name in ("elementCount", "elementOffset", "elementSizeInBytes")
     )
-    shape = entry.read("shape", Entry.wholes, ())
+    shape = entry.sizes("shape")
     return Binding(entry, resource, count, offset, size or own_bytes, shape, entry.get("format"))
 
 
