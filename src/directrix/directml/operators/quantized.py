@@ -9,7 +9,7 @@ from ...ir.dtypes import DType
 from ...ir.graph import Tensor
 from ...ir.scalar import Scalar
 from ...ops import pooling, quantization
-from ...ops.elementwise import cast, elementwise
+from ...ops.elementwise import elementwise
 from ...ops.movement import with_rank
 from ...ops.shapes import replaced
 from .. import enums
@@ -38,10 +38,6 @@ def _require_parameters(desc: OperatorDesc, name: str, sizes: Sequence[Any]) -> 
     for field in (f"{name}ScaleTensor", f"{name}ZeroPointTensor"):
         if hasattr(desc, field):
             desc.require_sizes(field, sizes, stretches=True)
-
-
-def _rescaled(sums: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return elementwise(lambda value, a, b: value.to(DType.FLOAT32) * (a.widened() * b.widened()), sums, first, second)
 
 
 class ElementWiseQuantizeLinearDesc(OperatorDesc, number=33):
@@ -168,7 +164,7 @@ class MatrixMultiplyIntegerDesc(OperatorDesc, number=117, ranks=range(2, 5)):
 
 def _real_product(desc: OperatorDesc, inputs: Sequence[Any]) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero = inputs
-    return _rescaled(_integer_product(desc, a, a_zero, b, b_zero), a_scale, b_scale)
+    return quantization.rescaled(_integer_product(desc, a, a_zero, b, b_zero), a_scale, b_scale)
 
 
 class QuantizedLinearMatrixMultiplyDesc(_Requantizing, _TwoScaled, number=118, ranks=range(2, 5)):
@@ -183,7 +179,7 @@ class MatrixMultiplyIntegerToFloatDesc(_TwoScaled, number=170, ranks=range(2, 5)
     def meaning(self, *inputs: Any) -> Tensor:
         product, bias = _real_product(self, inputs[:6]), inputs[6]
         self.require_sizes("BiasTensor", product.shape, stretches=True)
-        return elementwise(Scalar.__add__, product, cast(bias, product.dtype)) if bias else product
+        return quantization.with_bias(product, bias)
 
 
 class _IntegerFiltering(FilteringDesc, ranks=range(3, 5)):
@@ -231,9 +227,8 @@ class QuantizedLinearConvolutionDesc(_IntegerFiltering, _Requantizing, _ScaledOp
     def meaning(self, *inputs: Any) -> Tensor:
         x, x_scale, x_zero, weights, weight_scale, weight_zero, bias, scale, zero = inputs
         _require_parameters(self, "Output", self.require_per_channel("BiasTensor", weights.shape[0], x.rank))
-        sums = self.sums(x, x_zero, weights, weight_zero)
-        sums = elementwise(Scalar.__add__, sums, bias) if bias else sums
-        return _requantized(self, _rescaled(sums, x_scale, weight_scale), scale, zero, x)
+        sums = quantization.with_bias(self.sums(x, x_zero, weights, weight_zero), bias)
+        return _requantized(self, quantization.rescaled(sums, x_scale, weight_scale), scale, zero, x)
 
 
 class QuantizedLinearAveragePoolingDesc(DilatedFields, _Requantizing, _ScaledInput, number=169):
