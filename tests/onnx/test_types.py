@@ -91,10 +91,11 @@ def test_powers_of_two(mode, device_name):
 
 
 @pytest.mark.parametrize("coding", INTEGERS, ids=str)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_small_integers(coding, device):
-    info, integers, floats = ml_dtypes.iinfo(coding.numpy), np.arange(-300, 300), np.arange(-20, 20, 0.25)
+    integers, floats = np.arange(-300, 300), np.arange(-20, 20, 0.25)
     found = compiled(lambda *inputs: [convert(x, coding) for x in inputs], integers, floats, device=device)
-    expected = integers.astype(coding.numpy), np.clip(floats, info.min, info.max).astype(int).astype(coding.numpy)
+    expected = integers.astype(coding.numpy), floats.astype(coding.numpy)
     for codes, values in zip(found, expected, strict=True):
         np.testing.assert_array_equal(codes.view(np.uint8), values.view(np.uint8) & (1 << bits_in(coding)) - 1)
 

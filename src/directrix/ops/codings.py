@@ -10,7 +10,6 @@ from ..ir.dtypes import Coding, DType, ElementType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.scalar import Scalar, apply, const, is_nan, maximum, minimum, select
-from .activations import clip
 from .elementwise import cast, elementwise
 
 _BYTE, _WORD, _REAL = DType.UINT8, DType.INT32, DType.FLOAT32
@@ -36,10 +35,10 @@ class SmallInteger:
         return (code.to(self.holder) << spare) >> spare
 
     def encode(self, value: Scalar, _: Rounding) -> Scalar:
-        """As for wider integers, floats saturate and integers wrap."""
+        """Integers wrap. ONNX leaves a float out of range undefined, but its tests expect zero."""
         if value.dtype.is_float:
-            spare = 8 - self.bits
-            value = clip(value.to(self.holder), self.holder.lowest >> spare, self.holder.highest >> spare)
+            value = value.to(self.holder)
+            value = select(value.equals(self.decode(value)), value, 0)
         return value.to(_BYTE) & (1 << self.bits) - 1
 
 
