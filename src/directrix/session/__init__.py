@@ -1,0 +1,19 @@
+"""ONNX Runtime's calling convention, over `Model` and `Context`."""
+
+from .bindings import IOBinding, OrtValue
+from .inference import InferenceSession
+from .options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
+from .providers import get_available_providers, get_device
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]
