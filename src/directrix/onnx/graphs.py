@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..ir.errors import Error, explaining
 from . import schemas
 from .functions import instantiated, standard_body
 from .handles import Handles
-from .registry import OPERATORS, Operator
+from .registry import OPERATORS, Chooser
 from .tensors import ReadFile, attribute_value, constant_value, to_array
 
 MOST_NESTING = 64
@@ -31,11 +31,11 @@ def opsets_in(proto: Any) -> dict[str, int]:
 
 @dataclass
 class Library:
-    """What all the graphs of a model share. `custom` may supply a node's operator."""
+    """What all the graphs of a model share. `custom` may offer a user's kernels for a node."""
 
     read_file: ReadFile
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
-    custom: Callable[[Node], Operator | None] = lambda _: None
+    custom: Callable[[Node], Chooser | None] | None = None
     handles: Handles = field(default_factory=Handles)
     is_random: bool = False
 
@@ -57,17 +57,21 @@ class Node:
                 for attribute in proto.attribute
                 if attribute.HasField("g")
             }
-            built_in = None if self.function else OPERATORS.get((self.domain, self.kind))
-            self.operator = library.custom(self) or built_in
+            self.operator = None if self.function else OPERATORS.get((self.domain, self.kind))
+            self.custom = library.custom(self) if library.custom else None
         captured = (name for subgraph in self.subgraphs.values() for name in subgraph.captures)
         self.reads = list(dict.fromkeys(filter(None, (*self.inputs, *captured))))
         self._bodies: dict[Any, Graph] = {}
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it can run without a user's kernel."""
+        return bool(self.operator or self.function or schemas.has_body(self.kind, self.domain, self.opset))
+
     @cached_property
     def schema(self) -> Any:
         """ONNX's own, if it governs this node."""
-        is_foreign = self.function or (self.operator and self.operator.is_custom)
-        return None if is_foreign else schemas.checked_schema(self.proto, self.domain, self.opset)
+        return None if self.function else schemas.checked_schema(self.proto, self.domain, self.opset)
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -87,7 +91,8 @@ class Node:
                 instantiated(function, self.proto, self.schema),
                 list(function.input),
                 wanted,
-                self.graph.library,
+                # Which standard operators are expanded is our affair, so users' kernels stay out of them.
+                self.graph.library if self.function else replace(self.graph.library, custom=None),
                 self.graph.opsets | opsets_in(function),
                 (*self.path, repr(key)),
             )

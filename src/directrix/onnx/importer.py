@@ -21,8 +21,8 @@ from ..runtime.cache import Folder
 from ..runtime.engine import NeedsStages
 from .graphs import Graph, Library, Node, opsets_in
 from .ports import require_declared_type, signature_of
-from .registry import NeedsHost, Operator
-from .schemas import OLDEST_OPSET, find_schema, has_body
+from .registry import Chooser, NeedsHost
+from .schemas import OLDEST_OPSET, find_schema
 from .scopes import TracingScope
 from .stages import StagedModel
 from .tensors import ReadFile, attribute_value, external_fields, to_array
@@ -68,14 +68,14 @@ def _tensors(graph: onnx.GraphProto, attributes: list[onnx.AttributeProto]) -> I
 
 
 class OnnxModel:
-    """`custom` may supply the operator for a node."""
+    """`custom` may offer a user's kernels for a node."""
 
     def __init__(
-        self, data: memoryview, name: str, read_file: ReadFile, custom: Callable[[Node], Operator | None] | None = None
+        self, data: memoryview, name: str, read_file: ReadFile, custom: Callable[[Node], Chooser | None] | None = None
     ) -> None:
         proto = _parse(data, name)
         functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
-        self._library = Library(cache(read_file), functions, custom or (lambda _: None))
+        self._library = Library(cache(read_file), functions, custom)
         opsets = opsets_in(proto)
         with explaining(name):
             self._graph = Graph.of(proto.graph, self._library, opsets)
@@ -86,7 +86,7 @@ class OnnxModel:
         self._nodes = [node for graph in (self._graph, *bodies) for node in graph.every_node()]
         self._refuse_unsupported(name)
         self._library.is_random = any(node.operator and node.operator.is_random for node in self._nodes)
-        self.has_custom = any(node.operator and node.operator.is_custom for node in self._nodes)
+        self.has_custom = any(node.custom for node in self._nodes)
 
         self._attributes = list(_attributes([*proto.graph.node, *(n for each in proto.functions for n in each.node)]))
         self._attributes += (default for function in proto.functions for default in function.attribute_proto)
@@ -102,13 +102,15 @@ class OnnxModel:
         missing = Counter(
             f"{node.domain}.{node.kind}" if node.domain else node.kind
             for node in self._nodes
-            if not (node.operator or node.function or has_body(node.kind, node.domain, node.opset))
+            if not (node.is_built_in or node.custom)
         )
         if missing:
             listed = ", ".join(f"{kind!r} ({count} node{'s' * (count > 1)})" for kind, count in sorted(missing.items()))
             raise Error(f"{name} uses operators that are not supported: {listed}")
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if self.has_custom:
+            raise NeedsStages
         scope = TracingScope(self._graph, dict(inputs))
         try:
             for node in self._graph.nodes:

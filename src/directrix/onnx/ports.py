@@ -76,6 +76,7 @@ def signature_of(proto: onnx.ModelProto) -> Signature:
         author=proto.producer_name,
         domain=proto.domain,
         version=proto.model_version,
+        graph_description=graph.doc_string,
     )
 
 

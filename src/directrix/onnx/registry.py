@@ -39,6 +39,8 @@ class Implementation:
     function: Callable[..., Any]
     # For a host function: whether arrays on a GPU are copied to the host for it.
     downloads: bool = True
+    # Without this, it is given only its graph attributes.
+    takes_attributes: bool = True
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -63,9 +65,10 @@ class Operator:
     hosted: Implementation | None = None
     # Whether it calls `scope.random_key`.
     is_random: bool = False
-    # Whether a user defined it, so that no schema of ONNX's applies and no cache may hold its code.
-    is_custom: bool = False
 
+
+# Gives a user's operator for a kind of device and these inputs, or None to leave the node to the built-in one.
+Chooser = Callable[[str, Sequence[Any]], Operator | None]
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
 

@@ -21,7 +21,7 @@ from ..runtime.values import Items
 from . import schemas
 from .graphs import Graph, Node
 from .handles import as_tensor
-from .registry import Implementation, NeedsHost
+from .registry import Implementation, NeedsHost, Operator
 from .tensors import type_code, type_of
 
 # Stands, in a trace, for a sequence or a map that only the host can look into.
@@ -54,10 +54,10 @@ class Body:
 
 
 class Scope:
-    """The values of one graph's names."""
+    """The values of one graph's names. `device` is the kind that it runs on, which users' kernels may depend on."""
 
-    def __init__(self, graph: Graph, values: dict[str, Any]) -> None:
-        self.graph, self.values = graph, values
+    def __init__(self, graph: Graph, values: dict[str, Any], device: str) -> None:
+        self.graph, self.values, self.device = graph, values, device
 
     def call(self, graph: Graph, values: dict[str, Any], round: Size = 0) -> list[Any]:
         """The outputs of another graph."""
@@ -77,13 +77,19 @@ class Scope:
             self.values[name] = self._stored(read)
         return self.values[name]
 
+    def _chosen(self, node: Node, inputs: list[Any]) -> tuple[Operator | None, Any]:
+        """The node's operator, and the schema of ONNX's that governs it."""
+        custom = node.custom(self.device, inputs) if node.custom else None
+        return (custom, None) if custom else (node.operator, node.schema)
+
     def _results(self, node: Node, inputs: list[Any], implementation: Implementation | None) -> list[Any]:
         if implementation is None:
             body = node.body([] if node.function else [_type_of(value) for value in inputs])
             padded = [*inputs, *[None] * (len(body.inputs) - len(inputs))]
             wanted = iter(self.call(body, dict(zip(body.inputs, padded, strict=True))))
             return [next(wanted) if name else None for name in node.outputs]
-        attributes = node.attributes | {name: Body(graph, self) for name, graph in node.subgraphs.items()}
+        bodies = {name: Body(graph, self) for name, graph in node.subgraphs.items()}
+        attributes = node.attributes | bodies if implementation.takes_attributes else bodies
         results = implementation(inputs, attributes, opset=node.opset, outputs=len(node.outputs), node=node, scope=self)
         if any(node.outputs[len(results) :]):
             raise Error(f"it has {len(node.outputs)} outputs, but only {len(results)} can be computed")
@@ -93,8 +99,8 @@ class Scope:
 class TracingScope(Scope):
     """`entropy` holds two numbers that change with each evaluation: one at random, and one in a fixed order."""
 
-    def __init__(self, graph: Graph, values: dict[str, Any], entropy: Tensor | None = None) -> None:
-        super().__init__(graph, values)
+    def __init__(self, graph: Graph, values: dict[str, Any], entropy: Tensor | None = None, device: str = "") -> None:
+        super().__init__(graph, values, device)
         self._entropy = entropy
 
     def random_key(self, node: Node, seed: float | None) -> Scalar:
@@ -108,7 +114,7 @@ class TracingScope(Scope):
         outer = entropy = self._entropy
         if outer is not None and round != 0:
             entropy = tabulate([2], lambda at: outer[at] * _ODD + as_scalar(round, DType.UINT64))
-        scope = TracingScope(graph, values, entropy)
+        scope = TracingScope(graph, values, entropy, self.device)
         for node in graph.nodes:
             scope.apply(node)
         return [scope.find(name) for name in graph.outputs]
@@ -118,11 +124,13 @@ class TracingScope(Scope):
 
     def apply(self, node: Node) -> None:
         with explaining(node.label):
-            schema, operator = node.schema, node.operator
             # Constants are made first, so that they belong to this block rather than to a loop's.
-            if OPAQUE in map(self.find, node.reads) or (operator and not operator.traced):
+            if OPAQUE in map(self.find, node.reads):
                 raise NeedsHost
             inputs = [self.values[name] if name else None for name in node.inputs]
+            operator, schema = self._chosen(node, inputs)
+            if operator and not operator.traced:
+                raise NeedsHost
             if operator and not operator.hosted and any(isinstance(value, Items) for value in inputs):
                 raise NeedsHost
             codings = schemas.shared_codings(schema, inputs, node.attributes) if schema else {}

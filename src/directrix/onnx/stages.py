@@ -23,7 +23,7 @@ from ..runtime.cache import Folder
 from ..runtime.files import digest_of
 from ..runtime.runner import Runner
 from ..runtime.signature import Port, Signature
-from ..runtime.values import on_host, plain
+from ..runtime.values import on_host, plain, read_only
 from ..runtime.variants import Part
 from .graphs import Graph, Node
 from .handles import Handles
@@ -46,10 +46,10 @@ def _kind(value: Any) -> Any:
     return None if value is None else "opaque"
 
 
-def _is_custom(node: Node) -> bool:
+def _may_be_custom(node: Node) -> bool:
     """Whether a user's Python, which the cache knows nothing of, may shape its code."""
     nested = (inner for graph in node.subgraphs.values() for inner in graph.nodes)
-    return bool(node.operator and node.operator.is_custom) or any(map(_is_custom, nested))
+    return bool(node.custom or node.function) or any(map(_may_be_custom, nested))
 
 
 class _Stage:
@@ -65,14 +65,14 @@ class _Stage:
         self._parts: dict[tuple[Any, ...], Part] = {}
 
     def _trace(self, values: dict[str, Any]) -> dict[str, Tensor]:
-        scope = TracingScope(self._plan.graph, values, values.get(_ENTROPY.name))
+        scope = TracingScope(self._plan.graph, values, values.get(_ENTROPY.name), self._plan.device)
         for at, node in enumerate(self._nodes, self._start):
             try:
                 scope.apply(node)
             except NeedsHost:
                 raise _Cut(at, True) from None
             except Undecidable:
-                if at == self._start and node.operator:
+                if at == self._start and (node.operator or node.custom):
                     raise
                 raise _Cut(at, at == self._start) from None
         for name in self._outputs:
@@ -87,7 +87,7 @@ class _Stage:
         # Types and shapes of outputs are whatever tracing finds.
         signature = Signature(tuple(ports), tuple(Port(name, DType.BOOL, None) for name in self._outputs))
         name = "stage-" + digest_of(repr((self._plan.name, self._start, self.end, kinds)).encode())
-        is_cached = not any(_is_custom(node) or (node.function and self._plan.has_custom) for node in self._nodes)
+        is_cached = not (self._plan.has_custom and any(map(_may_be_custom, self._nodes)))
         return Part(name if is_cached else None, signature, lambda tensors: self._trace(absent | dict(tensors)))
 
     def run(self, scope: _HostScope) -> None:
@@ -128,13 +128,18 @@ class _HostStep:
 class _Plan:
     """A graph's steps. `given` are the stored values that the caller replaces."""
 
-    def __init__(self, graph: Graph, given: frozenset[str], folder: Folder | None, has_custom: bool) -> None:
-        self.graph, self.given, self.has_custom = graph, given, has_custom
+    def __init__(
+        self, graph: Graph, given: frozenset[str], device: str, folder: Folder | None, has_custom: bool
+    ) -> None:
+        self.graph, self.given, self.device, self.has_custom = graph, given, device, has_custom
         self.name = "plan-" + digest_of(repr((graph.path, sorted(given))).encode())
         self._folder = None if has_custom else folder
         # Where a stage must end, and whether the node there runs on the host.
         self._cuts: dict[int, bool] = (self._folder and self._folder.read(self.name)) or {}
-        self._cuts |= {at: True for at, node in enumerate(graph.nodes) if node.operator and not node.operator.traced}
+        hosted = (
+            at for at, node in enumerate(graph.nodes) if node.operator and not (node.operator.traced or node.custom)
+        )
+        self._cuts |= dict.fromkeys(hosted, True)
         self._steps: dict[int, tuple[_Stage | _HostStep, list[str]]] = {}
         self.last_use = {name: at for at, node in enumerate(graph.nodes) for name in node.reads}
         self.last_use |= dict.fromkeys(graph.outputs, len(graph.nodes))
@@ -168,16 +173,19 @@ class _Plan:
 
 class _HostScope(Scope):
     def __init__(self, graph: Graph, values: dict[str, Any], model: StagedModel, runner: Runner) -> None:
-        super().__init__(graph, values)
+        super().__init__(graph, values, "cpu" if runner.stream is None else "cuda")
         self._model, self.runner = model, runner
         self._given = frozenset(name for name in values if graph.stored.get(name))
 
     def run(self) -> list[Any]:
-        return self._model.plan(self.graph, self._given).run(self)
+        return self._model.plan(self.graph, self._given, self.device).run(self)
+
+    def is_constant(self, name: str) -> bool:
+        return name not in self._given and bool(self.graph.stored.get(name))
 
     def captured(self, graph: Graph) -> Sequence[str]:
         # A nested graph compiles stored values in for itself.
-        return [name for name in graph.captures if name in self._given or not self.graph.stored.get(name)]
+        return [name for name in graph.captures if not self.is_constant(name)]
 
     def call(self, graph: Graph, values: dict[str, Any], round: Size = 0) -> list[Any]:
         self.runner.check_cancelled()
@@ -189,11 +197,12 @@ class _HostScope(Scope):
     def apply(self, node: Node) -> None:
         with explaining(node.label):
             inputs = [self.find(name) if name else None for name in node.inputs]
-            implementation = node.operator.hosted if node.operator else None
-            if node.operator and not implementation:
+            operator, schema = self._chosen(node, inputs)
+            implementation = operator.hosted if operator else None
+            if operator and not implementation:
                 raise Error("it takes tensors, but was given a sequence or a map")
-            if node.schema:
-                check_host_inputs(node.schema, inputs)
+            if schema:
+                check_host_inputs(schema, inputs)
             if implementation and implementation.downloads:
                 inputs = list(map(on_host, inputs))
             results = self._results(node, inputs, implementation)
@@ -204,8 +213,8 @@ class _HostScope(Scope):
 class StagedModel:
     def __init__(self, graph: Graph, signature: Signature, folder: Folder | None, has_custom: bool) -> None:
         self._graph, self._signature = graph, signature
-        self.plan = cache(lambda graph, given: _Plan(graph, given, folder, has_custom))
-        self.constant = cache(_read_only)
+        self.plan = cache(lambda graph, given, device: _Plan(graph, given, device, folder, has_custom))
+        self.constant = cache(lambda read: read_only(read()))
 
     def __call__(self, runner: Runner, inputs: Mapping[str, Any]) -> list[Any]:
         values = {port.name: None for port in self._signature.inputs}
@@ -215,9 +224,3 @@ class StagedModel:
             if isinstance(value, Array):
                 require_declared_type(port, element_type_of(value.dtype))
         return results
-
-
-def _read_only(read: Callable[[], np.ndarray]) -> np.ndarray:
-    array = read().view()
-    array.flags.writeable = False
-    return array

@@ -21,6 +21,7 @@ _TYPES: dict[int, ElementType] = {
     for each in (*DType, *Coding)
     if (code := getattr(onnx.TensorProto, _SPELLINGS.get(each.name, each.name), None))
 }
+ELEMENT_TYPES = tuple(_TYPES.values())
 _CODES = {each: code for code, each in _TYPES.items()}
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -36,6 +37,18 @@ def element_type(code: int) -> DType:
     if not isinstance(found := any_element_type(code), DType):
         raise Error(f"the element type {found} is not supported here")
     return found
+
+
+def element_type_named(name: Any) -> ElementType:
+    """From our name for it, or from anything that NumPy takes as a type."""
+    for each in ELEMENT_TYPES:
+        if name is each or (isinstance(name, str) and name == str(each)):
+            return each
+    try:
+        dtype = np.dtype(name)
+    except TypeError:
+        raise Error(f"{name!r} is not an element type") from None
+    return Coding.STRING if dtype.kind in "UT" else element_type_of(dtype)
 
 
 def type_code(of: ElementType) -> int:

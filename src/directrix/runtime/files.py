@@ -37,6 +37,15 @@ class Contents:
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from None
 
+    @staticmethod
+    def of_proto(proto: Any) -> Contents:
+        from google.protobuf.message import EncodeError
+
+        try:
+            return Contents(proto.SerializeToString())
+        except (EncodeError, ValueError):
+            raise Error("a model over 2 GB must be saved with external data, and loaded by its path") from None
+
     def read(self) -> memoryview:
         return memoryview(self._data)
 

@@ -54,6 +54,7 @@ class Model:
         self.name, self.author = signature.name, signature.author
         self.domain, self.version = signature.domain, signature.version
         self.description: str = signature.description
+        self.graph_description = signature.graph_description
         self.metadata: Mapping[str, str] = signature.metadata
         self.details = signature.details
 

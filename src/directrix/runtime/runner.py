@@ -40,7 +40,11 @@ class Runner:
             if isinstance(value, Items):
                 return [own(item) for item in value]
             if not isinstance(value, Array):
-                return {key: own(each) for key, each in value.items()} if id(value) in taken and value else value
+                return (
+                    {key: own(each) for key, each in value.items()}
+                    if id(value) in taken and value is not None
+                    else value
+                )
             is_shared = id(value) in taken
             taken.add(id(value))
             if is_kept and isinstance(value, DeviceArray) and not is_shared and value.source is None:

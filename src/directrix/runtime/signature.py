@@ -85,3 +85,4 @@ class Signature:
     author: str = ""
     domain: str = ""
     version: int = 0
+    graph_description: str = ""

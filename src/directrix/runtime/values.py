@@ -20,6 +20,12 @@ class Items(list[Any]):
     """A sequence as one value, as opposed to a list of values."""
 
 
+class Entries(dict[Any, Any]):
+    """A map of single values, which remembers their type."""
+
+    dtype: np.dtype
+
+
 def on_host(value: Any) -> Any:
     """`value` with whatever it has on a device copied into NumPy arrays."""
     if isinstance(value, Items):
@@ -102,7 +108,9 @@ def _map(port: Port, item: Port, value: Any, device: Device) -> dict[Any, Any]:
             raise Error(f"{port.name!r} has keys of type {port.key_type}, but was given {key!r}")
     keys = map(str if port.key_type is Coding.STRING else int, value)
     if item.item is None and all(map(np.isscalar, value.values())):
-        return dict(zip(keys, as_value(item, list(value.values()), device).tolist(), strict=True))
+        entries = Entries(zip(keys, as_value(item, list(value.values()), device).tolist(), strict=True))
+        entries.dtype = item.dtype
+        return entries
     return {key: _item(item, each, device) for key, each in zip(keys, value.values(), strict=True)}
 
 
@@ -139,6 +147,15 @@ def plain(array: Array) -> Array:
     ):
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def read_only(value: Any) -> Any:
+    if isinstance(value, Items):
+        return Items(map(read_only, value))
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
 
 
 def is_writable(array: Array) -> bool:
