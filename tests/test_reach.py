@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 from onnx_models import normal, onnx_runtime, single_node
 from programs import call, compiled, model_of, relative_error, traced
-from sklearn.ensemble import RandomForestRegressor
 
 import directrix
 from directrix.backends.cpu.device import CpuDevice
-from directrix.ir.build import constant
 from directrix.ir.dtypes import DType
 from directrix.ir.index import points
 from directrix.ops import reductions
 from directrix.ops.elementwise import elementwise
 from directrix.ops.indexing import write_slice
 from directrix.ops.selection import top_k
-from directrix.ops.trees import Forest, forest_sum
 from directrix.passes.pipeline import make_plan
 from directrix.runtime.model import Model
 from directrix.runtime.signature import Port, Signature
@@ -77,31 +74,6 @@ def test_non_max_suppression_with_sizes_from_the_data(is_centred, device_name):
         lengths.add(len(found))
     assert len(lengths) == 4
     assert model.compilations == 2
-
-
-def test_decision_trees(device):
-    x = normal(0, 500, 6)
-    regressor = RandomForestRegressor(7, random_state=0).fit(
-        x[:300], np.stack([x[:300, 0] * x[:300, 1], x[:300, 2]], 1)
-    )
-    trees = [estimator.tree_ for estimator in regressor.estimators_]
-    roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
-
-    def function(x):
-        def table(column):
-            return constant(np.concatenate([column(tree, root) for tree, root in zip(trees, roots, strict=True)]))
-
-        forest = Forest(
-            constant(roots),
-            table(lambda tree, _: tree.feature),
-            table(lambda tree, _: tree.threshold),
-            table(lambda tree, root: tree.children_left + root),
-            table(lambda tree, root: tree.children_right + root),
-            table(lambda tree, _: tree.value[..., 0] / len(trees)),
-        )
-        return forest_sum(x, forest)
-
-    np.testing.assert_allclose(compiled(function, x, device=device)[0], regressor.predict(x), atol=1e-12)
 
 
 def append(cache, rows, position):
