@@ -65,8 +65,13 @@ def test_regressor(seed, device_name):
     targets, trees, depth = generator.integers(1, 5), generator.choice([1, 5, 19]), [2, 5, 6, 8][seed // 4 % 4]
     lists = random_nodes(generator, trees, depth, targets, votes=generator.choice(["any", "own"]))
     aggregate = ["SUM", "AVERAGE", "MIN", "MAX"][seed % 4]
-    told = {"n_targets": targets, "aggregate_function": aggregate, "base_values": generator.normal(size=targets)}
-    # ONNX Runtime lets NaN pass BRANCH_NEQ whatever the node says, and the reference knows no target without a vote.
+    told = {
+        "n_targets": targets,
+        "aggregate_function": aggregate,
+        "base_values": generator.normal(size=targets) if seed % 4 < 2 else None,
+    }
+    # ONNX Runtime lets NaN pass BRANCH_NEQ whatever the node says, and drops the base value of a MIN or MAX without
+    # votes. The reference has no answer for those.
     oracle = reference if seed % 4 < 2 else onnx_runtime
     calls = [rows(generator, count, dtype, oracle is reference) for count in (3, 50, 1, 21)]
     proto = model_of("TreeEnsembleRegressor", calls[:1], [np.float32], **lists, **told)
@@ -109,7 +114,11 @@ def test_ensemble_with_sets_and_shared_branches(seed, device_name):
     count, leaves = generator.integers(2, 30), 9
     # Runs of equalities with one true branch are how LightGBM's categories arrive.
     modes = generator.choice(7, count, p=[0.05] * 4 + [0.5, 0.1, 0.2]).astype(np.uint8)
-    sets = [[*generator.choice(SPECIAL, generator.integers(1, 5)), np.nan] for _ in range((modes == 6).sum())]
+    # The reference takes a zero for the end of a set.
+    sets = [
+        [*generator.choice(list(filter(None, SPECIAL)), generator.integers(1, 5)), np.nan]
+        for _ in range((modes == 6).sum())
+    ]
     lists = {
         "nodes_modes": modes,
         "nodes_splits": generator.choice(SPECIAL, count).astype(dtype),

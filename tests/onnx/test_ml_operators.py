@@ -198,16 +198,21 @@ def map_type(key, value):
 
 
 @pytest.mark.parametrize(
-    ("value", "cast_to", "result"),
-    [(np.float32, "TO_INT64", np.int64), (np.float32, "TO_STRING", object), (object, "TO_FLOAT", np.float32)],
+    ("cast_to", "result"), [("TO_INT64", np.int64), ("TO_STRING", object), ("TO_FLOAT", np.float32)]
 )
 @pytest.mark.parametrize("form", ["DENSE", "SPARSE"])
-def test_cast_map(value, cast_to, result, form, device_name):
-    x = {key: str(number) if value is object else number for key, number in {4: 2.5, 0: -1.75, 2: 8.0}.items()}
+def test_cast_map(cast_to, result, form, device_name):
     proto = model_of(
-        "CastMap", [map_type(TensorProto.INT64, value)], [result], cast_to=cast_to, map_form=form, max_map=6
+        "CastMap", [map_type(TensorProto.INT64, np.float32)], [result], cast_to=cast_to, map_form=form, max_map=6
     )
-    assert_agrees(proto, device_name, onnx_runtime, x)
+    assert_agrees(proto, device_name, onnx_runtime, {4: 2.5, 0: -1.75, 2: 8.0})
+
+
+def test_cast_map_of_strings(device_name):
+    model = directrix.load(model_of("CastMap", [map_type(TensorProto.INT64, object)], [np.float32]), device_name)
+    assert model.run({"x0": {3: "2.5", -1: "1e3"}})["y0"].tolist() == [[1000, 2.5]]
+    with pytest.raises(directrix.Error, match="'many' cannot be cast"):
+        model.run({"x0": {0: "many"}})
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])

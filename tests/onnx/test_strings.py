@@ -45,7 +45,7 @@ def test_split(delimiter, most, device_name):
 @pytest.mark.parametrize("action", ["NONE", "LOWER", "UPPER"])
 @pytest.mark.parametrize("is_sensitive", [0, 1])
 def test_normalizer(action, is_sensitive, device_name):
-    x = texts(0, 1, 60, letters="aAbBéÉ", longest=2)
+    x = texts(0, 60, letters="aAbBéÉ", longest=2)
     told = {
         "case_change_action": action,
         "is_case_sensitive": is_sensitive,
@@ -53,7 +53,7 @@ def test_normalizer(action, is_sensitive, device_name):
         "locale": "C.UTF-8",
     }
     assert_agrees(
-        standard("StringNormalizer", [x], [object], **told), device_name, onnx_runtime, x, np.array([["a"]], object)
+        standard("StringNormalizer", [x], [object], **told), device_name, onnx_runtime, x, np.array(["a"], object)
     )
 
 

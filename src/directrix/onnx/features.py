@@ -15,7 +15,7 @@ from ..ir.graph import Tensor
 from ..ir.guards import equal, shown
 from ..ir.index import volume
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, from_index, is_nan, minimum, select
+from ..ir.scalar import Scalar, from_index, is_nan, select
 from ..ops import reductions
 from ..ops.elementwise import cast, elementwise
 from ..ops.indexing import gather
@@ -24,7 +24,7 @@ from ..ops.ngrams import Grams, count_ngrams
 from ..ops.search import positions_in
 from ..ops.shapes import require_rank
 from .handles import Handles, as_tensor
-from .listed import as_rows, below, optional_list, required_list, sized
+from .listed import as_rows, below, required_list, sized
 from .registry import ML, choice, operator
 
 _DEFAULTS = {"O": "_Unused", "i": -1, "f": -0.0}
@@ -159,22 +159,18 @@ def _count_terms(
     weights: Sequence[float] = (),
     **lists: Any,
 ) -> Tensor:
-    most, is_weighted = choice("mode", mode, {"TF": (np.inf, False), "IDF": (1, True), "TFIDF": (np.inf, True)})
+    is_weighted = choice("mode", mode, {"TF": False, "IDF": True, "TFIDF": True}) and weights
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
         raise Error(f"there are no n-grams of {min_gram_length} to {max_gram_length} tokens that skip {max_skip_count}")
     pool, pools, count = _as_keys(required_list(lists, "pool"), x), [], 0
     columns = below("ngram_indexes", np.array(ngram_indexes, np.int64), _MOST_COLUMNS)
+    factors = sized("weights", weights if is_weighted else [1] * len(columns), len(columns))
     for length, (start, end) in enumerate(pairwise([*ngram_counts, len(pool)]), 1):
         if not 0 <= start <= end <= len(pool) or (end - start) % length:
             raise Error(f"ngram_counts does not mark off whole {length}-grams in a pool of {len(pool)}")
         grams = pool[start:end].reshape(-1, length)
         if len(grams) and min_gram_length <= length <= max_gram_length:
-            pools.append(Grams(grams, columns[count : count + len(grams)]))
+            pools.append(Grams(grams, columns[count:][: len(grams)], factors[count:][: len(grams)]))
         count += len(grams)
     width = int(sized("ngram_indexes", columns, count, np.int64).max(initial=-1)) + 1
-    counts = count_ngrams(as_rows(x), pools, max_skip_count, width)
-    # Converters and runtimes order the weights as the output's columns.
-    factors = constant(
-        sized("weights", weights, max(width, count))[:width] if is_weighted and weights else np.float32(1)
-    )
-    return with_rank(elementwise(lambda found, factor: minimum(found, most) * factor, counts, factors), x.rank)
+    return with_rank(count_ngrams(as_rows(x), pools, max_skip_count, width, mode != "IDF"), x.rank)

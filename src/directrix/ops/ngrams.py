@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,16 +12,17 @@ from ..ir.build import constant, scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size, least
-from ..ir.scalar import Scalar, const, reaches, select
+from ..ir.scalar import Scalar, reaches, select
 from .elementwise import full
 from .search import positions_in
 
 
 class Grams(NamedTuple):
-    """N-grams of one length, as [count, n], and the column in which each is counted."""
+    """N-grams of one length, as [count, n], with the column in which each is counted and its weight."""
 
     tokens: np.ndarray
     columns: np.ndarray
+    weights: np.ndarray
 
 
 def _occurrences(words: Tensor, grams: np.ndarray, vocabulary: int, strides: Size) -> Tensor:
@@ -42,27 +44,27 @@ def _occurrences(words: Tensor, grams: np.ndarray, vocabulary: int, strides: Siz
     return found
 
 
-def count_ngrams(x: Tensor, pools: Sequence[Grams], most_skipped: int, width: int) -> Tensor:
-    """[rows, width] counts for `x` of [rows, tokens]. An n-gram's tokens may lie any equal distance apart, up to
-    `most_skipped` with others between."""
-    counts = full((x.shape[0], width), 0, DType.FLOAT32)
+def count_ngrams(x: Tensor, pools: Sequence[Grams], most_skipped: int, width: int, counts_repeats: bool) -> Tensor:
+    """Weighted counts, as [rows, width], for `x` of [rows, tokens].
+
+    An n-gram's tokens are evenly spaced, with up to `most_skipped` others between each two.
+    """
+
+    def tallied(counts: Tensor, pool: Grams) -> Tensor:
+        strides = 1 if pool.tokens.shape[1] == 1 or not most_skipped else least(most_skipped + 1, x.shape[1])
+        found = _occurrences(words, np.searchsorted(vocabulary, pool.tokens), len(vocabulary), strides)
+        columns, weights = constant(pool.columns), constant(pool.weights)
+        return scatter(
+            counts,
+            found.shape,
+            lambda *at: ((at[0], columns[found[at]]), weights[found[at]]),
+            when=lambda *at: found[at] >= 0,
+            combine="add" if counts_repeats else None,
+        )
+
+    zeros = full((x.shape[0], width), 0, DType.FLOAT32)
     if not pools:
-        return counts
+        return zeros
     vocabulary = np.unique(np.concatenate([pool.tokens.ravel() for pool in pools]))
     words = positions_in(vocabulary, x)
-    for tokens, columns in pools:
-        strides = 1 if tokens.shape[1] == 1 or not most_skipped else least(most_skipped + 1, x.shape[1])
-        found = _occurrences(words, np.searchsorted(vocabulary, tokens), len(vocabulary), strides)
-        counts = _tallied(counts, found, constant(columns))
-    return counts
-
-
-def _tallied(counts: Tensor, found: Tensor, columns: Tensor) -> Tensor:
-    one = const(1, counts.dtype)
-    return scatter(
-        counts,
-        found.shape,
-        lambda *at: ((at[0], columns[found[at]]), one),
-        when=lambda *at: found[at] >= 0,
-        combine="add",
-    )
+    return functools.reduce(tallied, pools, zeros)

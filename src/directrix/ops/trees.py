@@ -12,7 +12,7 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, shown
 from ..ir.index import Size, ceil_div, typical
-from ..ir.loops import fold, monoid, reduce
+from ..ir.loops import monoid, reduce
 from ..ir.scalar import Scalar, apply, select
 from .descent import MOST_MASKED_LEAVES, Masks, Walk, leaf_counts
 from .elementwise import cast, elementwise, full
