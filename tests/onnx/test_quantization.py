@@ -240,6 +240,26 @@ def test_reductions_between_quantizers(kind, attributes, meaning, device_name):
     check(model, feeds, device_name, lambda *_: [levels.round().clip(0, 255).astype(np.uint8)])
 
 
+@pytest.mark.seeds(6)
+def test_attention(seed, device_name):
+    draw = Draw(seed)
+    dtype, lines = draw.choice(BYTES), draw.choice([(), (96,)])
+    inputs = {
+        "x": draw.levels(np.uint8, 2, 5, 32),
+        "weights": draw.weights(dtype, 32, 96),
+        "bias": normal(seed, 96),
+        "x_scale": draw.scale(),
+        "weight_scale": draw.scale(*lines, near=0.002),
+        "mask": draw.choice([None, np.int32([3, 5])]),
+        "x_zero": draw.levels(np.uint8),
+        "weight_zero": np.asarray(draw.weights(dtype, *lines)),
+        "past": normal(1, 2, 2, 4, 3, 8) if seed % 2 else None,
+    }
+    attributes = {"domain": "com.microsoft", "num_heads": 4, "unidirectional": seed % 2}
+    outputs = [np.float32] * (1 + seed % 2)
+    check(*node("QAttention", inputs, draw.stored(inputs), outputs, **attributes), device_name, onnx_runtime)
+
+
 @pytest.mark.seeds(16)
 def test_matmul_nbits(seed, device_name):
     draw = Draw(seed)

@@ -150,6 +150,27 @@ def _qgemm(
     return requantized(product, scale, zero or full((), 0, a.dtype)) if scale else product
 
 
+@operator("QAttention", MICROSOFT)
+def _qattention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    outputs: int,
+    **attributes: Any,
+) -> list[Tensor]:
+    require_levels(weights, weight_zero, "the weights")
+    inputs = [*_reals([x, x_scale, x_zero]), dequantize_linear(weights, weight_scale, weight_zero), bias, mask, past]
+    attention: Any = OPERATORS[MICROSOFT, "Attention"].traced
+    return attention(inputs, attributes, outputs=outputs)
+
+
 def _codes(packed: Tensor, name: str, bits: int, shape: Sequence[Any]) -> Tensor:
     """A tensor of `shape`, from rows that are packed in bytes. They may come flattened."""
     require_type(packed, name, DType.UINT8)
