@@ -284,8 +284,9 @@ def resize(kind, d):
         sizes = int64([*x.shape[:2], *d.shape(2, 1, 12)])
         return [x, roi, nothing, sizes[first:]] if by_sizes else [x, roi, scales()[first:]]
 
-    # ONNX Runtime refuses sizes of an undeclared length.
-    return Case(inputs, attributes, (REFERENCE,) if by_sizes else BOTH, stored=d.some(1, 2))
+    # ONNX Runtime refuses sizes of an undeclared length, and does not crop an axis whose scale is 1.
+    is_beyond_runtime = by_sizes or transform == "tf_crop_and_resize"
+    return Case(inputs, attributes, (REFERENCE,) if is_beyond_runtime else BOTH, stored=d.some(1, 2))
 
 
 @case("GridSample")

@@ -1,4 +1,4 @@
-"""Random nodes against ONNX Runtime and onnx.reference, each on three inputs: one compiled exactly, then generic code."""
+"""Random nodes against ONNX Runtime and onnx.reference, on three shapes each, so that generic code runs too."""
 
 import warnings
 
