@@ -12,8 +12,8 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
-from ..ir.index import Size, ceil_div, greatest
-from ..ir.known import sizes_in
+from ..ir.index import ceil_div, greatest
+from ..ir.known import known_size
 from ..ir.scalar import Scalar, apply, as_scalar, from_index, maximum, minimum, select
 from ..ops import activations, functions
 from ..ops.elementwise import arithmetic, elementwise
@@ -132,13 +132,16 @@ def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 @operator("Range")
 def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, last, step = (only_element(tensor).widened() for tensor in (start, limit, delta))
-    count: Size
-    if start.dtype.is_float:
-        count = measure(select(step.equals(0), 0, apply("ceil", (last - first) / step)))
+    low, high, stride = map(known_size, (start, limit, delta))
+    if low is None or high is None or stride is None:
+        if start.dtype.is_float:
+            steps = apply("ceil", (last - first) / step)
+        else:
+            steps = -functions.floor_divide(first.to(DType.INT64) - last.to(DType.INT64), step.to(DType.INT64))
+        count = measure(steps, requires=(step.differs(0), "delta cannot be 0"))
+    elif (stride := concrete(stride)) == 0:
+        raise Error("delta cannot be 0")
     else:
-        (low,), (high,), (stride,) = (sizes_in(tensor, may_be_negative=True) for tensor in (start, limit, delta))
-        if (stride := concrete(stride)) == 0:
-            raise Error("delta cannot be 0")
         count = greatest(ceil_div(high - low if stride > 0 else low - high, abs(stride)), 0)
         first, step = from_index(low).to(first.dtype), as_scalar(stride, step.dtype)
     return tabulate([count], lambda at: (first + as_scalar(at, step.dtype) * step).to(start.dtype))

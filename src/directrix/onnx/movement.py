@@ -46,7 +46,8 @@ def _size(x: Tensor) -> Tensor:
 
 @operator("Reshape")
 def _reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    wanted = sizes_in(shape)
+    # 0 and -1 have meanings of their own, so a shape that is itself data has to be seen first.
+    wanted = sizes_in(shape, may_measure=False)
     for axis, size in enumerate(wanted[: 0 if allowzero else x.rank]):
         if size != x.shape[axis] and is_decidable(size) and equal(size, 0):
             wanted[axis] = x.shape[axis]

@@ -20,7 +20,7 @@ from .functions import floor_divide
 from .shapes import axis_in, replaced, require_rank, require_shape
 
 
-def _from_start(index: Scalar, size: Size, clamps: bool = False) -> Size:
+def from_start(index: Scalar, size: Size, clamps: bool = False) -> Size:
     wide = index.to(DType.INT64)
     if index.dtype is DType.UINT64:
         wide = minimum(index, DType.INT64.highest).to(DType.INT64)
@@ -29,7 +29,7 @@ def _from_start(index: Scalar, size: Size, clamps: bool = False) -> Size:
     return to_index(minimum(maximum(wide, 0), from_index(size - 1)) if clamps else wide)
 
 
-def _checked(indices: Tensor, sizes: Sequence[Size], strict: bool) -> Tensor:
+def checked(indices: Tensor, sizes: Sequence[Size], strict: bool) -> Tensor:
     """`sizes` bounds every index or, if there are several, each entry along the last axis in turn."""
     if not indices.dtype.is_integer:
         raise Error(f"indices must be integers, but are {indices.dtype}")
@@ -46,10 +46,10 @@ def _checked(indices: Tensor, sizes: Sequence[Size], strict: bool) -> Tensor:
 
 def gather(x: Tensor, indices: Tensor, axis: int, strict: bool = True) -> Tensor:
     axis = axis_in(axis, x.rank)
-    indices, end = _checked(indices, [x.shape[axis]], strict), axis + indices.rank
+    indices, end = checked(indices, [x.shape[axis]], strict), axis + indices.rank
 
     def element(*at: Size) -> Scalar:
-        return x[(*at[:axis], _from_start(indices[at[axis:end]], x.shape[axis], not strict), *at[end:])]
+        return x[(*at[:axis], from_start(indices[at[axis:end]], x.shape[axis], not strict), *at[end:])]
 
     return tabulate(replaced(x.shape, axis, *indices.shape), element)
 
@@ -58,14 +58,14 @@ def _along_axis(x: Tensor, indices: Tensor, axis: int, strict: bool) -> Tensor:
     require_rank(indices, "indices", x.rank, x.rank)
     if not all(map(at_least, replaced(x.shape, axis), replaced(indices.shape, axis))):
         raise Error(f"indices of shape {shown(indices.shape)} reach outside {shown(x.shape)}")
-    return _checked(indices, [x.shape[axis]], strict)
+    return checked(indices, [x.shape[axis]], strict)
 
 
 def gather_elements(x: Tensor, indices: Tensor, axis: int, strict: bool = True) -> Tensor:
     axis = axis_in(axis, x.rank)
     indices = _along_axis(x, indices, axis, strict)
     return tabulate(
-        indices.shape, lambda *at: x[replaced(at, axis, _from_start(indices[at], x.shape[axis], not strict))]
+        indices.shape, lambda *at: x[replaced(at, axis, from_start(indices[at], x.shape[axis], not strict))]
     )
 
 
@@ -86,7 +86,7 @@ def scatter_elements(
     indices = _along_axis(x, indices, axis, strict)
     require_shape(updates, "updates", indices.shape)
 
-    return _scatter(x, updates, lambda *at: replaced(at, axis, _from_start(indices[at], x.shape[axis])), combine)
+    return _scatter(x, updates, lambda *at: replaced(at, axis, from_start(indices[at], x.shape[axis])), combine)
 
 
 def _addressed(x: Tensor, indices: Tensor, batch: int, strict: bool) -> tuple[Tensor, Sequence[Size]]:
@@ -96,14 +96,14 @@ def _addressed(x: Tensor, indices: Tensor, batch: int, strict: bool) -> tuple[Te
     if not 1 <= depth <= x.rank - batch:
         raise Error(f"indices of shape {shown(indices.shape)} cannot address {shown(x.shape)}")
     sizes = x.shape[batch : batch + depth]
-    return _checked(indices, sizes, strict), sizes
+    return checked(indices, sizes, strict), sizes
 
 
 def _position(
     indices: Tensor, sizes: Sequence[Size], batch: int, at: Sequence[Size], clamps: bool = False
 ) -> Sequence[Size]:
     outer = at[: indices.rank - 1]
-    found = (_from_start(indices[(*outer, entry)], size, clamps) for entry, size in enumerate(sizes))
+    found = (from_start(indices[(*outer, entry)], size, clamps) for entry, size in enumerate(sizes))
     return *at[:batch], *found, *at[len(outer) :]
 
 
@@ -137,7 +137,7 @@ def one_hot(indices: Tensor, axis: int, depth: Size, off: Scalar, on: Scalar) ->
     """`indices` has size 1 along `axis`. One that is out of range marks nothing."""
 
     def element(*at: Size) -> Scalar:
-        chosen = from_index(_from_start(indices[replaced(at, axis, 0)], depth))
+        chosen = from_index(from_start(indices[replaced(at, axis, 0)], depth))
         return select(chosen.equals(from_index(at[axis])), on, off)
 
     return tabulate(replaced(indices.shape, axis, depth), element)
@@ -147,7 +147,7 @@ def reverse_subsequences(x: Tensor, lengths: Tensor, axis: int) -> Tensor:
     """Flips the start of each line along `axis`. `lengths` has size 1 there, and is clamped to the line."""
 
     def element(*at: Size) -> Scalar:
-        here, length = from_index(at[axis]), from_index(_from_start(lengths[replaced(at, axis, 0)], 0))
+        here, length = from_index(at[axis]), from_index(from_start(lengths[replaced(at, axis, 0)], 0))
         length = minimum(length, from_index(x.shape[axis]))
         return x[replaced(at, axis, select(here < length, length - 1 - here, here))]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ..ir.build import tabulate
+from ..ir.build import require, tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, nonnegative, total, unflatten, volume
-from ..ir.scalar import Scalar, all_of, in_range, reaches, select
+from ..ir.scalar import TRUE, Scalar, all_of, from_index, in_range, reaches, select
 from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
 
 
@@ -20,9 +20,11 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
         raise Error(f"{shown(tuple(shape))} is not a valid shape")
     known = volume(size for size in shape if size != -1)
     result = tuple(x.size // known if size == -1 else size for size in shape)
-    if (-1 in shape and known == 0) or not equal(volume(result), x.size):
+    excess = volume(result) - x.size
+    if (-1 in shape and known == 0) or (is_decidable(excess) and not equal(excess, 0)):
         raise Error(f"cannot reshape {shown(x.shape)} to {shown(tuple(shape))}")
-    return regrouped(x, result)
+    fits = TRUE if is_decidable(excess) else from_index(excess).equals(0)
+    return require(regrouped(x, result), fits, "cannot reshape, as the new shape has another number of elements")
 
 
 def regrouped(x: Tensor, shape: Sequence[Size]) -> Tensor:

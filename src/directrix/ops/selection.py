@@ -10,6 +10,7 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, is_decidable, shown
 from ..ir.index import Size, least, unflatten
+from ..ir.known import remembered
 from ..ir.loops import monoid, reduce, scan
 from ..ir.scalar import Scalar, from_index, is_nan, maximum, minimum, pick, reaches, select, to_index
 from .elementwise import cast, full
@@ -52,6 +53,7 @@ def coordinates(position: Scalar, shape: Sequence[Size]) -> list[Scalar]:
     return [from_index(at) for at in unflatten(to_index(position), shape)]
 
 
+@remembered
 def non_zero(x: Tensor) -> Tensor:
     """The coordinates of the non-zero elements, as [rank, count]."""
     found = compact(tabulate(x.shape, lambda *at: x[at].to(DType.BOOL)))

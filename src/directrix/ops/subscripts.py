@@ -9,7 +9,7 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import shown
 from ..ir.index import Shape, Size, dot
-from .indexing import _checked, _from_start
+from .indexing import checked, from_start
 from .movement import expand, with_rank
 from .shapes import broadcast_position, broadcast_shapes, replaced, require_shape
 
@@ -18,7 +18,7 @@ def _selection(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Call
     """The shape of `x[indices]`, and where in `x` each of its elements lies."""
     if len(indices) > x.rank:
         raise Error(f"{len(indices)} indices are too many for the shape {shown(x.shape)}")
-    given = {axis: _checked(index, [x.shape[axis]], True) for axis, index in enumerate(indices) if index}
+    given = {axis: checked(index, [x.shape[axis]], True) for axis, index in enumerate(indices) if index}
     whole = [axis for axis in range(x.rank) if axis not in given]
     joint = broadcast_shapes((), *(index.shape for index in given.values()))
     # The indices' own axes take the place of those that they index, unless a whole axis lies between; then they lead.
@@ -28,7 +28,7 @@ def _selection(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Call
     def position(*at: Size) -> Shape:
         own, rest = at[first : first + len(joint)], at[:first] + at[first + len(joint) :]
         found = (
-            _from_start(index[broadcast_position(index.shape, joint, own)], x.shape[axis])
+            from_start(index[broadcast_position(index.shape, joint, own)], x.shape[axis])
             for axis, index in given.items()
         )
         return replaced(x.shape, [*given, *whole], *found, *rest)

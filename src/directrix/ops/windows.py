@@ -84,7 +84,7 @@ class Window:
         columns = zip(position, number, self.strides, self.dilations, self.before, strict=True)
         for at, count, stride, dilation, before in columns:
             offset = count * dilation if stride == 1 else (at + before) % stride + count * stride
-            windows.append((at + before - offset) // stride)
+            windows.append(at + before - offset if stride == 1 else (at + before) // stride - count)
             taps.append(offset // dilation)
             conditions.append(reaches(0, offset % dilation))
         return tuple(windows), tuple(taps), all_of([*conditions, in_range(taps, self.sizes)])
