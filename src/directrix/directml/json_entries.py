@@ -29,8 +29,10 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def advice(name: str, known: Iterable[str]) -> str:
     """What to write in place of `name`."""
     names = list(known)
-    if close := nearest(name, names, 0 if len(names) > _MOST_LISTED else 0.6):
+    if close := nearest(name, names, 0.4 if len(names) > _MOST_LISTED else 0.6):
         return f"did you mean {close!r}?"
+    if len(names) > _MOST_LISTED:
+        return f"none of the {len(names)} names is like it"
     return f"expected {' or '.join(map(repr, names))}" if names else "there are none"
 
 
