@@ -1,5 +1,7 @@
 """Optimisers against ONNX's reference, and Gradient against finite differences."""
 
+import json
+
 import numpy as np
 import pytest
 from classical import assert_agrees, model_of, reference
@@ -36,19 +38,17 @@ def test_optimiser(kind, states, told, device_name):
 
 def with_gradients(body, shapes, y="loss", more=""):
     """The inputs are doubles, whose first size is free. The loss weighs the elements of `y` unevenly."""
-    names = list(shapes)
-    ports = {name: f"double[{', '.join(['?', *map(str, shape[1:])])}]" for name, shape in shapes.items()}
-    proto = from_text(
-        f"""({", ".join(f"{ports[name]} {name}" for name in names)})
-        => (double loss, {", ".join(f"{ports[name]} d{name}" for name in names)}) {{
-            {body}
-            wave = Sin(y)
-            loss = ReduceSum<keepdims = 0>(wave)
-            {more}
-            {", ".join("d" + name for name in names)} = {TRAINING}.Gradient<xs = {str(names).replace("'", '"')}, y = "{y}">({", ".join(names)})
-        }}""",
-        opset=22,
-    )
+    types = {name: f"double[{', '.join(['?', *map(str, shape[1:])])}]" for name, shape in shapes.items()}
+    inputs, outputs = (", ".join(f"{kind} {d}{name}" for name, kind in types.items()) for d in ("", "d"))
+    names, results = ", ".join(shapes), ", ".join("d" + name for name in shapes)
+    text = f"""({inputs}) => (double loss, {outputs}) {{
+        {body}
+        wave = Sin(y)
+        loss = ReduceSum<keepdims = 0>(wave)
+        {more}
+        {results} = {TRAINING}.Gradient<xs = {json.dumps(list(shapes))}, y = "{y}">({names})
+    }}"""
+    proto = from_text(text, opset=22)
     proto.opset_import.append(helper.make_opsetid(TRAINING, 1))
     return proto
 
@@ -97,7 +97,8 @@ CASES = {
         + integers("end", 2)
         + integers("axis", 2)
         + integers("step", -2)
-        + 'a = Pad<mode = "reflect">(x, pads) b = Reshape(a, shape) c = Slice(b, start, end, axis, step) y = Concat<axis = 2>(c, b)',
+        + 'a = Pad<mode = "reflect">(x, pads) b = Reshape(a, shape) '
+        + "c = Slice(b, start, end, axis, step) y = Concat<axis = 2>(c, b)",
         IMAGE,
     ),
     "gathers": (integers("rows", 1, 1, 0) + integers("k", 2) + "a = Gather(x, rows) y, at = TopK(a, k)", MATRIX),
@@ -121,7 +122,8 @@ CASES = {
     "recurrence": ("y = LSTM<hidden_size = 3>(x, w, r)", {"x": (4, 2, 3), "w": (1, 12, 3), "r": (1, 12, 3)}),
     "branch": (
         """a = ReduceMax<keepdims = 0>(x) b = ReduceMean<keepdims = 0>(x) up = Greater(a, b)
-        y = If(up) <then_branch = t () => (double[?, 4] p) { p = Mul(x, x) }, else_branch = e () => (double[?, 4] q) { q = Neg(x) }>""",
+        y = If(up) <then_branch = t () => (double[?, 4] p) { p = Mul(x, x) },
+                    else_branch = e () => (double[?, 4] q) { q = Neg(x) }>""",
         MATRIX,
     ),
     "while": (

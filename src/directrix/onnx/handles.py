@@ -5,7 +5,6 @@ A handle is a digest, so constants have the same ones in every process. The empt
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -47,15 +46,17 @@ class Handles:
 
     def encode(self, array: np.ndarray) -> np.ndarray:
         values = _values(array)
-        handles = {value: _handle(value) for value in set(values)}
-        for value, handle in handles.items():
+        handles = dict.fromkeys(values, 0)
+        for value in handles:
+            handle = handles[value] = _handle(value)
             if handle and (other := self._inherited.get(handle) or self._own.setdefault(handle, value)) != value:
                 raise Error(f"the values {value!r} and {other!r} have the same digest, and cannot be told apart")
         return np.fromiter(map(handles.__getitem__, values), np.uint64, len(values)).reshape(array.shape)
 
     def decode(self, handles: np.ndarray, coding: Coding) -> np.ndarray:
-        zero = "" if coding is Coding.STRING else _ZERO
-        flat: Iterable[int] = handles.ravel().tolist()
-        values = [self._own.get(handle) or self._inherited[handle] if handle else zero for handle in flat]
-        array = np.array(values, object) if coding is Coding.STRING else np.array(values, "V16").view(coding.numpy)
-        return array.reshape(handles.shape)
+        zero, flat = "" if coding is Coding.STRING else _ZERO, handles.ravel().tolist()
+        known = {handle: self._own.get(handle) or self._inherited[handle] if handle else zero for handle in set(flat)}
+        if coding is not Coding.STRING:
+            return np.array([known[handle] for handle in flat], "V16").view(coding.numpy).reshape(handles.shape)
+        array = np.fromiter(map(known.__getitem__, flat), object, len(flat))
+        return array if handles.ndim == 1 else array.reshape(handles.shape)

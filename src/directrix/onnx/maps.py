@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..ir.errors import Error
-from ..runtime.values import Items
+from ..runtime.values import Entries, Items
 from .graphs import Node
 from .registry import ML, choice, on_host
 
@@ -31,20 +31,27 @@ def _zip_map(
     keys = _keys(classlabels_strings, classlabels_int64s)
     if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
         raise Error(f"it has {len(keys)} keys, but the input has the shape {list(x.shape)}")
-    return Items([dict(zip(keys, row, strict=False)) for row in x.reshape(-1, len(keys)).tolist()])
+    # Column by column, as a list for each row would cost more than its map.
+    columns, blank = np.atleast_2d(x).T.tolist(), dict.fromkeys(keys)
+    maps = Items([blank.copy() for _ in columns[0]])
+    for at, key in enumerate(keys):
+        for entries, value in zip(maps, columns[at], strict=False):
+            entries[key] = value
+    return maps
 
 
 @on_host("DictVectorizer", ML)
 def _vectorize(
-    x: dict[Any, Any], *, node: Node, string_vocabulary: Sequence[str] = (), int64_vocabulary: Sequence[int] = ()
+    x: Entries, *, node: Node, string_vocabulary: Sequence[str] = (), int64_vocabulary: Sequence[int] = ()
 ) -> np.ndarray:
     """Keys outside the vocabulary are ignored, as in scikit-learn."""
     keys = _keys(string_vocabulary, int64_vocabulary)
+    if not isinstance(x, Entries):
+        raise Error("the map must hold single values")
     if x and isinstance(next(iter(x)), str) != bool(string_vocabulary):
         raise Error("the map's keys are not of its vocabulary's type")
     columns = _columns.get(node) or _columns.setdefault(node, {key: at for at, key in enumerate(keys)})
-    dtype = getattr(x, "dtype", np.dtype(np.float32))
-    row = np.full((1, len(keys)), "" if dtype.kind == "O" else 0, dtype)
+    row = np.full((1, len(keys)), "" if x.dtype == object else 0, x.dtype)
     for key in x.keys() & columns.keys():
         row[0, columns[key]] = x[key]
     return row

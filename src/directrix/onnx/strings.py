@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,8 @@ from .registry import MICROSOFT, choice, on_host
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+# Python matches these as RE2 does, also in linear time, and far sooner than RE2's binding. skl2onnx's default is one.
+_RUN_OF_A_CLASS = re.compile(r"\[(\w-\w|\w)+\]\+", re.ASCII)
 
 
 def _encoded(text: str) -> bytes:
@@ -87,6 +90,23 @@ def _between(expression: Any, text: bytes) -> Iterator[bytes]:
     yield text[start:]
 
 
+@lru_cache(256)
+def _token_finder(expression: str, separators: tuple[str, ...]) -> Callable[[str], list[str]]:
+    if expression == "." or separators == ("",):
+        return list
+    matcher, splitters = _compiled(expression, True), [_compiled(separator, True) for separator in separators]
+    if _RUN_OF_A_CLASS.fullmatch(expression):
+        return re.compile(expression).findall
+
+    def find(text: str) -> list[str]:
+        pieces = matcher.findall(_encoded(text)) if expression else [_encoded(text)]
+        for splitter in splitters:
+            pieces = [part for piece in pieces for part in _between(splitter, piece)]
+        return [piece.decode(errors="surrogateescape") for piece in pieces]
+
+    return find
+
+
 @on_host("Tokenizer", MICROSOFT)
 def _tokenize(
     x: np.ndarray, *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] = (), tokenexp: str = ""
@@ -94,15 +114,8 @@ def _tokenize(
     if x.dtype != object or bool(separators) == bool(tokenexp) or mincharnum < 1:
         raise Error("it needs strings, a positive mincharnum, and either separators or tokenexp")
 
-    def tokens(text: str) -> list[str]:
-        if tokenexp == "." or separators == [""]:
-            return list(text)
-        pieces = _compiled(tokenexp, True).findall(_encoded(text)) if tokenexp else [_encoded(text)]
-        for separator in separators:
-            pieces = [part for piece in pieces for part in _between(_compiled(separator, True), piece)]
-        return [token for piece in pieces if len(token := piece.decode(errors="surrogateescape")) >= mincharnum]
-
-    rows = list(map(tokens, x.flat))
+    find = _token_finder(tokenexp, tuple(separators))
+    rows = [[token for token in find(text) if len(token) >= mincharnum] for text in x.flat]
     if mark and any(rows):
         rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
     return _padded(rows, x.shape, pad_value)

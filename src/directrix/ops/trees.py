@@ -56,7 +56,7 @@ def _distinct_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _in_passes(groups: list[np.ndarray], padding: int, size: int) -> np.ndarray:
-    """Roots as [groups, passes, trees]. Each pass goes over all the rows, with few enough trees to stay in the cache."""
+    """Roots as [groups, passes, trees]. Each pass goes over all the rows, with trees that fit in the cache."""
     vectors = max(ceil_div(max(map(len, groups)), _LANES), 1)
     trees = ceil_div(vectors, ceil_div(size, _CACHE_BYTES)) * _LANES
     passes = ceil_div(vectors * _LANES, trees)
