@@ -1,4 +1,4 @@
-"""Programs from ExecuTorch's exporter, each with the results of eager PyTorch. `export.py` makes those in programs/."""
+"""Programs from ExecuTorch's exporter, each with the results of eager PyTorch. `export.py` makes those in exports/."""
 
 import json
 from pathlib import Path

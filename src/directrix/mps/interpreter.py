@@ -23,7 +23,7 @@ from .aten.elementwise import as_tensor
 from .aten.movement import scalar_of, stack
 from .blobs import Blob
 from .graphs import trace_graph
-from .methods import APPEND, NUMBER_TYPES, Method, Slot, Step
+from .methods import APPEND, NUMBER_TYPES, Method, Slot, Step, is_in_place
 
 DRAWS = -1  # The id of the count of random tensors drawn so far, which is the key of the next.
 _MOST_REPEATS = 20_000  # Instructions run again by loops.
@@ -137,7 +137,7 @@ class _Machine:
             context["key"] = only_element(self.values[DRAWS])
             self.values[DRAWS] = elementwise(lambda count: count + 1, self.values[DRAWS])
         results = operator([self.read(id) for id in step.reads], **context)
-        results *= 1 + step.name.endswith("_")
+        results *= 1 + is_in_place(step.name)
         if len(results) != len(step.writes):
             raise Error(f"it has {len(results)} results, not {len(step.writes)}")
         return results

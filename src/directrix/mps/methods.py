@@ -56,6 +56,10 @@ class Step(NamedTuple):
     writes: Sequence[int] = ()
 
 
+def is_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")
+
+
 def _slot(tensor: Record, container: Container) -> Slot:
     dtype, is_dynamic, extra = scalar_type(tensor.scalar_type), tensor.shape_dynamism != 0, tensor.extra_tensor_info
     shape, order = checked_shape(tensor.sizes, is_dynamic), tensor.dim_order or range(len(tensor.sizes))
@@ -167,7 +171,7 @@ class Method:
         writes = list(self.items(returned))
         if not writes:
             raise Error(f"{operator.name} has no results")
-        if operator.name.endswith("_"):
+        if is_in_place(operator.name):
             writes = [reads[0], returned]
         elif self.values[returned].kind not in NUMBER_TYPES and list(self.items(reads[-1])) == writes:
             reads.pop()

@@ -98,8 +98,8 @@ BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "floor_divide": derived.floored_quotient,
     **{f"bitwise_{name}": _primitive(name) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _primitive(name) for name in ("and", "or", "xor")},
-    "bitwise_left_shift": _primitive("shl"),
-    "bitwise_right_shift": _primitive("shr"),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _primitive("shl")),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), _primitive("shr")),
 }
 TESTS: dict[str, Callable[[Scalar], Scalar]] = {
     "isnan": is_nan,
