@@ -9,9 +9,9 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import equal, shown
-from ..ir.index import Size, greatest, least
+from ..ir.index import Shape, Size, greatest, least
 from ..ir.known import sizes_in
-from ..ir.scalar import Scalar, from_index, minimum, reaches, select
+from ..ir.scalar import FALSE, Scalar, from_index, minimum, reaches, select
 from ..ops import positions
 from ..ops.attention import (
     Mask,
@@ -165,6 +165,12 @@ def _multi_head_attention(
     return _attend(parts, pasts, mask, attention_bias, past_sequence_length, cache_indirection, **scoring)
 
 
+def _counted_in_a_prompt(ids: Tensor, shape: Shape, is_prompt: Scalar) -> Tensor:
+    """A first prompt heeds only the first of its position_ids."""
+    require_rank(ids, "position_ids", 2, 2)
+    return tabulate(shape, lambda row, token: select(is_prompt, ids[0, 0] + token, ids[row, token]))
+
+
 @operator("GroupQueryAttention", MICROSOFT)
 def _group_query_attention(
     query: Tensor,
@@ -224,7 +230,9 @@ def _group_query_attention(
     if do_rotary:
         if not (cos and sin):
             raise Error("do_rotary needs cos_cache and sin_cache")
-        where = position_ids or positions.counting_from(starts, length)
+        where = positions.counting_from(starts, length)
+        if position_ids:
+            where = _counted_in_a_prompt(position_ids, where.shape, FALSE if query_seqlens else reaches(length, total))
         query, key = (
             positions.rotate(x, cos, sin, where, bool(rotary_interleaved), 2 * cos.shape[-1]) for x in (query, key)
         )

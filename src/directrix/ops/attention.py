@@ -54,7 +54,7 @@ def _by_group(x: Tensor, shared: Tensor) -> Tensor:
     """`x`, with the heads that read one head of `shared` as one long sequence."""
     batch, heads, length, size = x.shape
     groups = shared.shape[1]
-    if not equal(batch, shared.shape[0]) or not equal(heads % groups, 0):
+    if not equal(batch, shared.shape[0]) or equal(groups, 0) or not equal(heads % groups, 0):
         raise Error(f"{shown(x.shape)} cannot attend to {shown(shared.shape)}: batches or heads do not match")
     return reshape(x, (batch, groups, heads // groups * length, size))
 
