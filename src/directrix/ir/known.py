@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from .dtypes import DType
 from .errors import Error
 from .expr import rewrite, substitute
 from .graph import Constant, Load, Map, Tensor
-from .guards import Undecidable, at_least, concrete, equal, is_decidable
+from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
 from .index import LARGEST_SIZE, Size, bounds, flatten, greatest, least, nonnegative, points
 from .loops import Contract, Looping, Reduce
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
@@ -93,16 +93,18 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
     source = tensor.source
     if isinstance(source, Constant):
         return const(source.value[position], tensor.dtype)
-    if not isinstance(tensor.size, int) or tensor.size > SMALL:
+    # Giving up is always right, so the example decides it without a guard.
+    if not is_decidable(tensor.size) or example(tensor.size) > SMALL:
         return None
+    if not all(at_least(size, at + 1) for size, at in zip(tensor.shape, position, strict=True)):
+        return const(0, tensor.dtype)
     if position not in tensor.known:
         value = None
         for check in tensor.checks:
             if isinstance(holds := _resolve(check.value), Const) and not holds.value:
                 raise Error(check.message)
         if tensor.peek:
-            offset: Any = flatten(position, tensor.shape)
-            value = from_index(tensor.peek(offset)).to(tensor.dtype)
+            value = from_index(tensor.peek(concrete(flatten(position, tensor.shape)))).to(tensor.dtype)
         elif isinstance(source, Map):
             value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))))
         tensor.known[position] = value if isinstance(value, Const) or _as_size(value) is not None else None
@@ -150,6 +152,13 @@ def sizes_in(tensor: Tensor, may_be_negative: bool = False, may_measure: bool = 
             raise Undecidable("a size depends on the data, but is needed before the model runs")
         sizes.append(_measured(tensor[position], may_be_negative) if size is None else size)
     return sizes
+
+
+def sizes_sought(tensor: Tensor) -> Iterator[tuple[int, Size | None]]:
+    """The elements that tracing has asked for, by their offset. One that only the data gives is None."""
+    for position, value in tensor.known.items():
+        if isinstance(position, tuple):
+            yield example(flatten(position, tensor.shape)), _as_size(value)
 
 
 def known_size(tensor: Tensor) -> Size | None:

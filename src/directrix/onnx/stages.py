@@ -1,7 +1,8 @@
 """Runs a graph that is more than one tensor program: as compiled stages, with Python for the nodes between them.
 
 The cuts are found by tracing. A stage takes in nodes until one needs the host, or needs a decision about a size that
-only the data gives. In the next stage that size is an input's, so the decision can be made, and guarded.
+only the data gives. In the next stage that size is an input's, so the decision can be made, and guarded. It is a
+run-time argument there from the first.
 """
 
 from __future__ import annotations
@@ -16,9 +17,11 @@ import numpy as np
 from ..backends.arrays import Array
 from ..ir.dtypes import Coding, DType, element_type_of
 from ..ir.errors import Error, explaining
+from ..ir.expr import free
 from ..ir.graph import Tensor
-from ..ir.guards import Undecidable
+from ..ir.guards import Undecidable, is_decidable
 from ..ir.index import Size
+from ..ir.known import sizes_sought
 from ..runtime.cache import Folder
 from ..runtime.files import digest_of
 from ..runtime.runner import Runner
@@ -65,6 +68,16 @@ class _Stage:
         self._parts: dict[tuple[Any, ...], Part] = {}
 
     def _trace(self, values: dict[str, Any]) -> dict[str, Tensor]:
+        given = [(name, value) for name, value in values.items() if isinstance(value, Tensor)]
+        inherited = free(
+            *(x.shape[at] for name, x in given for at in range(x.rank) if self._plan.is_measured(name, at))
+        )
+        try:
+            return self._apply_nodes(values)
+        finally:
+            self._plan.note_measured(values, inherited)
+
+    def _apply_nodes(self, values: dict[str, Any]) -> dict[str, Tensor]:
         scope = TracingScope(self._plan.graph, values, values.get(_ENTROPY.name), self._plan.device)
         for at, node in enumerate(self._nodes, self._start):
             try:
@@ -88,7 +101,12 @@ class _Stage:
         signature = Signature(tuple(ports), tuple(Port(name, DType.BOOL, None) for name in self._outputs))
         name = "stage-" + digest_of(repr((self._plan.name, self._start, self.end, kinds)).encode())
         is_cached = not (self._plan.has_custom and any(map(_may_be_custom, self._nodes)))
-        return Part(name if is_cached else None, signature, lambda tensors: self._trace(absent | dict(tensors)))
+        return Part(
+            name if is_cached else None,
+            signature,
+            lambda tensors: self._trace(absent | dict(tensors)),
+            lambda fact: self._plan.is_measured(ports[fact.input].name, fact.position, fact.is_value),
+        )
 
     def run(self, scope: _HostScope) -> None:
         if not self._outputs:
@@ -143,6 +161,22 @@ class _Plan:
         self._steps: dict[int, tuple[_Stage | _HostStep, list[str]]] = {}
         self.last_use = {name: at for at, node in enumerate(graph.nodes) for name in node.reads}
         self.last_use |= dict.fromkeys(graph.outputs, len(graph.nodes))
+        self._measured: set[tuple[str, int, bool]] = set()
+
+    def is_measured(self, name: str, position: int, is_value: bool = False) -> bool:
+        """Whether tracing has found that the data decides this dimension, or this element."""
+        return (name, position, is_value) in self._measured
+
+    def note_measured(self, values: Mapping[str, Any], inherited: frozenset[Any]) -> None:
+        """`inherited` are the symbols for what earlier stages measured."""
+
+        def is_measured(size: Size | None) -> bool:
+            return size is None or not is_decidable(size) or not inherited.isdisjoint(free(size))
+
+        for name, value in values.items():
+            if isinstance(value, Tensor):
+                self._measured.update((name, at, False) for at, size in enumerate(value.shape) if is_measured(size))
+                self._measured.update((name, at, True) for at, size in sizes_sought(value) if is_measured(size))
 
     def _step(self, start: int) -> tuple[_Stage | _HostStep, list[str]]:
         """The step that starts here, and the values that are dead after it."""

@@ -70,11 +70,15 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Something to compile: a whole model, or one of its stages. Without a `name`, it stays out of the cache."""
+    """Something to compile: a whole model, or one of its stages. Without a `name`, it stays out of the cache.
+
+    Facts that `are_measured` come from the data, and so are run-time arguments from the first.
+    """
 
     name: str | None
     signature: Signature
     tracer: Tracer
+    are_measured: Callable[[Fact], bool] = lambda _: False
 
 
 class Variants:
@@ -126,7 +130,7 @@ class Variants:
 
     def _has_varied(self, fact: Fact, value: int) -> bool:
         known = (variant.executable.facts for variant in (*self._ready, *self._cached.values()))
-        return any(facts.get(fact, value) != value for facts in known)
+        return self._part.are_measured(fact) or any(facts.get(fact, value) != value for facts in known)
 
     def _compile(self, arrays: Sequence[Any], progress: Progress, varies: Varies) -> Executable:
         from .compiler import compile_trace
