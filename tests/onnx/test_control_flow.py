@@ -230,9 +230,9 @@ def test_nested_scans(agree):
 def test_a_scan_of_nothing(device_name):
     """ONNX Runtime refuses it."""
     text = """(float[3] start, float[n, 3] x) => (float[3] last, float[n, 3] y) {
-        last, y = Scan(start, x) <num_scan_inputs = 1, body = round (float[3] a, float[3] r) => (float[3] b, float[3] s) {
-            b = Add(a, r) s = Neg(b)
-        }>
+        last, y = Scan(start, x) <
+            num_scan_inputs = 1,
+            body = round (float[3] a, float[3] r) => (float[3] b, float[3] s) { b = Add(a, r) s = Neg(b) }>
     }"""
     last, y = directrix.load(from_text(text), device_name).run({"start": normal(0, 3), "x": normal(0, 0, 3)}).values()
     assert (last.tolist(), y.shape) == (normal(0, 3).tolist(), (0, 3))
@@ -309,3 +309,36 @@ def test_a_range_of_floats_up_to_a_size_needs_no_measure(agree):
         size = Size(x) end = Cast<to = 1>(size) positions = Range(zero, end, one) y = Add(x, positions)
     }"""
     assert agree(text, *([x] for x in vectors(3, 5, 8, 1))) == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "a = Div(real, three) b = Ceil(a)",
+        "a = Mul(real, half) b = Floor(a)",
+        "a = Sub(three, real) c = Div(a, three) b = Sub(real, c)",
+        "a = Sqrt(real) b = Round(a)",
+        "a = Cast<to = 7>(three) c = Sub(a, size) d = Div(c, a) b = Sub(size, d)",
+    ],
+)
+def test_arithmetic_on_a_size_does_not_specialise(steps, agree):
+    text = f"""(float[n] x) => (float[?] y) <float three = {{3}}, float half = {{0.5}}> {{
+        size = Shape(x) real = Cast<to = 1>(size) {steps} count = Cast<to = 7>(b) y = ConstantOfShape(count)
+    }}"""
+    assert agree(text, *([x] for x in vectors(4, 5, 6, 7, 8, 9, 100)))[-1] == 2
+
+
+def test_a_count_of_tokens_is_measured(agree):
+    text = """(int64[6] ids) => (int64[?] y) <int64[1] zero = {0}> {
+        is_token = Greater(ids, zero) flags = Cast<to = 7>(is_token) end = ReduceSum(flags) y = Slice(ids, zero, end)
+    }"""
+    assert agree(text, *([np.arange(6) < count] for count in (2, 3, 6, 0)))[-1] == 1
+
+
+def test_a_random_size_compiles_once(device_name):
+    text = """() => (float[?] y) {
+        real = RandomUniform<shape = [1], high = 50.0>() count = Cast<to = 7>(real) y = ConstantOfShape(count)
+    }"""
+    model = directrix.load(from_text(text), device_name)
+    assert len({model.run({})["y"].size for _ in range(20)}) > 1
+    assert model.compilations == 1

@@ -369,7 +369,9 @@ def test_embed_layer_normalization(draw, agree):
             draw.integers(0, 9, 1, length) if has_positions else None,
         ]
 
-    agree("EmbedLayerNormalization", inputs, [np.float32, np.int32, np.float32], MICROSOFT, free=["x0", "x1", "x7", "x8"])
+    agree(
+        "EmbedLayerNormalization", inputs, [np.float32, np.int32, np.float32], MICROSOFT, free=["x0", "x1", "x7", "x8"]
+    )
 
 
 @pytest.mark.seeds(1)

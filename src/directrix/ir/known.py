@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .build import measure
+from .build import measure, traced_nodes
 from .dtypes import DType
 from .errors import Error
-from .expr import rewrite, substitute
-from .graph import Constant, Load, Map, Tensor
+from .expr import rewrite, substitute, walk
+from .graph import Constant, Load, Map, Tensor, loads
 from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
-from .index import LARGEST_SIZE, Size, bounds, flatten, greatest, least, nonnegative, points
+from .index import LARGEST_SIZE, Size, flatten, greatest, least, points
 from .loops import Contract, Looping, Reduce
+from .ratios import ratio_of
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
 
 T = TypeVar("T")
@@ -53,24 +54,29 @@ def _as_size(value: Any) -> Size | None:
 
 
 def _on_sizes(expr: Apply) -> Scalar | None:
+    """Nothing here specialises on a size. What has no formula is left to be measured."""
+    operation, is_size = expr.operation, expr.dtype in (DType.INT32, DType.INT64)
+    if operation == "cast" and is_size and (ratio := ratio_of(expr.operands[0], may_round=True)):
+        return from_index(ratio.rounded("trunc")).to(expr.dtype)
     sizes: list[Any] = [_as_size(operand) for operand in expr.operands]
     if any(size is None for size in sizes):
         return None
-    operation = expr.operation
-    if expr.dtype in (DType.INT32, DType.INT64):
-        if operation == "cast":
-            return from_index(sizes[0]).to(expr.dtype)
-        if operation in _ARITHMETIC:
-            return from_index(_ARITHMETIC[operation](*sizes)).to(expr.dtype)
-        if operation in ("div", "rem") and all(map(nonnegative, sizes)) and sizes[1] != 0:
-            return from_index(sizes[0] // sizes[1] if operation == "div" else sizes[0] % sizes[1]).to(expr.dtype)
-    with suppress(Undecidable):
-        if operation in _DECISIONS:
-            return const(_DECISIONS[operation](*sizes), DType.BOOL)
-        if all(map(is_decidable, sizes)):
-            pairs = zip(expr.operands, sizes, strict=True)
-            return expr.rebuild({operand: const(concrete(size), operand.dtype) for operand, size in pairs}.get)
+    if operation in _DECISIONS:
+        return const(_DECISIONS[operation](*sizes), DType.BOOL)
+    if operation == "cast" and expr.dtype is DType.BOOL:
+        return const(not equal(sizes[0], 0), DType.BOOL)
+    if is_size and operation in _ARITHMETIC:
+        return from_index(_ARITHMETIC[operation](*sizes)).to(expr.dtype)
+    if is_size and operation in ("div", "rem") and not (is_decidable(sizes[1]) and equal(sizes[1], 0)):
+        signs = [1 if at_least(size, 0) else -1 for size in sizes]
+        top, bottom = map(operator.mul, sizes, signs)
+        return from_index(signs[0] * (top // bottom * signs[1] if operation == "div" else top % bottom)).to(expr.dtype)
     return None
+
+
+def _would_peek(tensors: list[Tensor]) -> bool:
+    """Whether their values come from those of integer inputs, each of which would become part of the guard."""
+    return any(x.peek for x in (*tensors, *(x for node in traced_nodes(tensors) for x in node.inputs)))
 
 
 def _resolve(value: Scalar) -> Scalar:
@@ -78,15 +84,22 @@ def _resolve(value: Scalar) -> Scalar:
         match expr:
             case Load(tensor, index) if all(isinstance(at, int) for at in index):
                 return _element(tensor, index)
-            case Reduce() | Contract() if bounds(points(expr.axes))[1] <= SMALL and isinstance(points(expr.axes), int):
-                return tuple(map(_resolve, expr.unrolled()))
+            case Reduce() | Contract() if isinstance(count := points(expr.axes), int) and count <= SMALL:
+                is_data = _would_peek([load.tensor for load in loads([expr])])
+                return None if is_data else tuple(map(_resolve, expr.unrolled()))
             case NonNegative(index) if is_decidable(index):
                 return const(at_least(index, 0), DType.BOOL)
             case Apply():
-                return _on_sizes(expr)
+                with suppress(Undecidable):
+                    return _on_sizes(expr)
         return None
 
     return rewrite([value], rule, lambda expr: not isinstance(expr, Looping))[0]
+
+
+def _is_formula(value: Scalar) -> bool:
+    parts = walk([value], lambda expr: isinstance(expr, Apply))
+    return all(isinstance(expr, Apply | Const | FromIndex) for expr in parts)
 
 
 def _element(tensor: Tensor, position: Any) -> Scalar | None:
@@ -107,7 +120,7 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
             value = from_index(tensor.peek(concrete(flatten(position, tensor.shape)))).to(tensor.dtype)
         elif isinstance(source, Map):
             value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))))
-        tensor.known[position] = value if isinstance(value, Const) or _as_size(value) is not None else None
+        tensor.known[position] = value if value is not None and _is_formula(value) else None
     return tensor.known[position]
 
 
@@ -162,22 +175,17 @@ def sizes_sought(tensor: Tensor) -> Iterator[tuple[int, Size | None]]:
 
 
 def known_size(tensor: Tensor) -> Size | None:
-    """The one element of a tensor, if it is a whole number that needs no measuring. A float must hold it exactly."""
-    if tensor.dtype.is_integer:
-        return _as_size(_element(tensor, (0,) * tensor.rank))
-    size = None
-    match _original(tensor).source:
-        case Constant(value=value) if float(value.item()).is_integer():
-            size = int(value.item())
-        case Map(value=Apply("cast", _, (Load(whole),))) if whole.size == 1 and whole.dtype.is_integer:
-            size = known_size(whole)
-    limit = 1 << tensor.dtype.mantissa
-    return size if size is not None and is_decidable(size) and at_least(limit, greatest(size, -size)) else None
+    """The one element of a tensor, if it is a whole number that needs no measuring."""
+    value = _element(tensor, (0,) * tensor.rank)
+    with suppress(Undecidable):
+        if value is not None and (ratio := ratio_of(value)) and ratio.bottom == 1:
+            return ratio.top
+    return None
 
 
 def constant_in(tensor: Tensor) -> Any:
-    """The value of a tensor of one element, or None if it is only known at run time."""
-    if tensor.size != 1:
+    """The value of a tensor of one element, or None unless constants and shapes decide it."""
+    if tensor.size != 1 or _would_peek([tensor]):
         return None
     value = _element(tensor, (0,) * tensor.rank)
     return value.value if isinstance(value, Const) else None

@@ -78,7 +78,9 @@ class _Stage:
             self._plan.note_measured(values, inherited)
 
     def _apply_nodes(self, values: dict[str, Any]) -> dict[str, Tensor]:
-        scope = TracingScope(self._plan.graph, values, values.get(_ENTROPY.name), self._plan.device)
+        if entropy := values.get(_ENTROPY.name):
+            entropy.peek = None  # No code may be specialised on it.
+        scope = TracingScope(self._plan.graph, values, entropy, self._plan.device)
         for at, node in enumerate(self._nodes, self._start):
             try:
                 scope.apply(node)
