@@ -112,7 +112,9 @@ def test_info_shows_a_models_text_as_text(directrix):
     model = onnx.load("sum.onnx")
     onnx.helper.set_model_props(model, {"author": "[red]\x1b[2J"})
     onnx.save(model, "sum.onnx")
-    expected = r"input a float32[n] input b float32[n] output file float32[n] metadata author [red]\x1b[2J"
+    expected = (
+        r"input a float32[n] input b float32[n] output file float32[n] model name graph metadata author [red]\x1b[2J"
+    )
     assert directrix("info", "sum.onnx") == expected
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 
 from ..runtime.model import Model
 
-_PATIENCE = 0.5  # Seconds of compiling before a bar appears.
+_PATIENCE = 0.5  # Seconds before a bar appears.
 
 
 def printable(text: str) -> str:
@@ -28,22 +29,25 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 
 
 @contextmanager
-def compile_progress(model: Model) -> Iterator[None]:
+def compile_progress(model: Model, is_wanted: bool = True) -> Iterator[Callable[[str, int, int], None]]:
+    """Gives `report(activity, done, total)`, and reports the model's compiling with it. Only a terminal shows it."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import MofNCompleteColumn, Progress
 
     console, start = Console(stderr=True), time.monotonic()
-    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("Compiling")
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    is_shown = is_wanted and console.is_terminal
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not is_shown)
+    task = cache(bar.add_task)
 
-    def report(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
+    def report(activity: str, done: int, total: int) -> None:
+        bar.update(task(activity), completed=done, total=total)
         if time.monotonic() - start > _PATIENCE:
             bar.start()
 
-    model.on_progress(report)
+    model.on_progress(partial(report, "Compiling"))
     try:
-        yield
+        yield report
     finally:
         if bar.live.is_started:
             bar.stop()

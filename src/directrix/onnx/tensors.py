@@ -128,12 +128,26 @@ def constant_value(node: onnx.NodeProto, read_file: ReadFile) -> np.ndarray:
             raise Error(f"the attribute {name!r} does not hold a value of its kind") from None
 
 
-def parse_tensor(data: bytes) -> np.ndarray:
-    """A TensorProto saved by itself."""
-    try:
-        proto = onnx.TensorProto.FromString(data)
-    except DecodeError:
-        raise Error("it is not an ONNX tensor") from None
+def _standalone(proto: onnx.TensorProto) -> np.ndarray:
     if external_fields(proto) is not None:
         raise Error("the tensor keeps its data in another file")
     return to_array(proto, lambda _: memoryview(b""))
+
+
+def parse_sequence(data: bytes) -> list[np.ndarray]:
+    """A SequenceProto of tensors."""
+    try:
+        proto = onnx.SequenceProto.FromString(data)
+    except DecodeError:
+        proto = onnx.SequenceProto()
+    if proto.elem_type != proto.TENSOR:
+        raise Error("it is not an ONNX sequence of tensors")
+    return list(map(_standalone, proto.tensor_values))
+
+
+def parse_tensor(data: bytes) -> np.ndarray:
+    """A TensorProto saved by itself."""
+    try:
+        return _standalone(onnx.TensorProto.FromString(data))
+    except DecodeError:
+        raise Error("it is not an ONNX tensor") from None

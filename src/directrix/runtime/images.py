@@ -68,7 +68,8 @@ def _numbers(what: str, value: Any, *counts: int) -> np.ndarray:
     except (TypeError, ValueError):
         array = np.array([np.nan])
     if array.size not in counts or not np.isfinite(array).all():
-        raise Error(f"{what} takes {' or '.join(map(str, sorted(set(counts))))} numbers, not {value!r}")
+        listed = " or ".join(map(str, sorted(set(counts))))
+        raise Error(f"{what} takes {listed} number{'s' * (max(counts) > 1)}, not {value!r}")
     return array
 
 
@@ -109,6 +110,9 @@ class PixelCodec:
             self._channels = "BGRA"[:count] if count > 1 and self._channels[0] == "B" else _MODES[count]
         self._mode = _MODES[count]
         self._is_linear = _named("colour space", stated.gamma or "SRGB", _IS_LINEAR)
+        self._crop = [] if picture.crop is None else _numbers("crop", picture.crop, 1, 4).tolist()
+        if len(self._crop) == 1 and not 0 < self._crop[0] <= 1:
+            raise Error(f"crop is a fraction above 0 and up to 1, not {self._crop[0]:g}")
 
         mean = _numbers("mean", 0 if picture.mean is None else picture.mean, 1, count)
         std = _numbers("std", 1 if picture.std is None else picture.std, 1, count)
@@ -136,15 +140,12 @@ class PixelCodec:
         return (levels if kind.is_float else np.rint(levels)).astype(kind.numpy)
 
     def _box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        crop = self._picture.crop
-        given = _numbers("crop", (0, 0, width, height) if crop is None else crop, 1, 4).tolist()
+        given = self._crop or [0, 0, width, height]
         if len(given) == 4:
             left, top, right, bottom = given
             if not (0 <= left < right <= width and 0 <= top < bottom <= height):
-                raise Error(f"the box {crop} is empty, or not inside the picture of {width} by {height}")
+                raise Error(f"the box {given} is empty, or not inside the picture of {width} by {height}")
             return left, top, right, bottom
-        if not 0 < given[0] <= 1:
-            raise Error(f"crop is a fraction above 0 and up to 1, not {crop}")
         across, down = (self._sizes["W"], self._sizes["H"]) if {"W", "H"} <= self._sizes.keys() else (width, height)
         scale = given[0] * min(width / across, height / down)
         left, top = max(width - scale * across, 0) / 2, max(height - scale * down, 0) / 2
