@@ -9,6 +9,7 @@ from onnx_models import from_text, normal
 
 import directrix
 from directrix import OperatorRegistry, Schema
+from directrix.backends.cpu.device import CpuQueue
 
 X = normal(0, 2, 3)
 FLOATS = {"T": [np.float32, np.float64]}
@@ -205,6 +206,24 @@ def test_a_gpu_kernel_leaves_the_cpu_to_the_built_in_operator():
     np.testing.assert_array_equal(run(registry, "y = Neg(x)"), -X)
     with pytest.raises(directrix.Error, match="none of its kernels is for cpu"):
         run(registry, "y = custom.Neg(x)")
+
+
+def test_device_kernels_on_a_cpu_that_poses_as_a_gpu(monkeypatch):
+    monkeypatch.setattr(CpuQueue, "stream", 7)
+    registry, seen = with_schema(Schema("Op", ["T", "T"], ["T", "int64"], types=FLOATS)), []
+
+    @registry.kernel("custom", "Op", device="cuda")
+    def on_device(a, w, *, context):
+        seen.append((type(a), context.stream, w.data_ptr()))
+        np.add(np.from_dlpack(a), np.from_dlpack(w), out=np.from_dlpack(context.output(0, a.shape)))
+        np.from_dlpack(context.output(1, 1))[0] = 0
+
+    registry.kernel("custom", "Op")(lambda a, w: 1 / 0)
+    text = model_text("a = Neg(x) b, axes = custom.Op(a, w) y = ReduceMax<keepdims = 0>(b, axes)", w=X[0])
+    model = directrix.load(text, operators=registry)
+    for _ in range(2):
+        np.testing.assert_array_equal(model.run({"x": X})["y"], (X[0] - X).max(0))
+    assert seen[0] == seen[1] and seen[0][:2] == (directrix.DeviceArray, 7)
 
 
 def test_strings_sequences_and_other_libraries_tensors():

@@ -230,6 +230,8 @@ class Context:
         for name, value in inputs.items():
             if isinstance(value, Array):
                 check_shape(self._input_ports[name], value.shape)
+        if not bound:
+            return dict(zip(self._output_ports, self._runner.evaluate(inputs, self._kept), strict=True))
         _require_disjoint(bound)
         kept = self._kept.union(name for name, target in bound.items() if isinstance(target, DeviceArray))
         results = dict(zip(self._output_ports, self._runner.evaluate(inputs, kept), strict=True))

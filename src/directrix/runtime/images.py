@@ -79,7 +79,7 @@ def _layout(port: Port, shape: Sequence[Any]) -> str:
     denoted = [(at, _AXES[name]) for at, name in enumerate(port.denotations) if name in _AXES]
     layouts = [layout for layout in layouts if all(layout[at : at + 1] == axis for at, axis in denoted)] or layouts
     channels = {layout: shape[layout.index("C")] if "C" in layout else None for layout in layouts}
-    fitting = [layout for layout, count in channels.items() if count in _MODES]
+    fitting = [layout for likely in (3, 1, 4) for layout, count in channels.items() if count == likely]
     fitting += [layout for layout, count in channels.items() if not isinstance(count, int) and "N" in layout]
     if not fitting:
         raise Error(f"it is {port.type}, but a picture needs [batch, channels, height, width] or channels last")
@@ -128,10 +128,11 @@ class PixelCodec:
 
     def _levels(self) -> np.ndarray:
         """For each channel, the element that each of the 256 levels becomes."""
-        kind, share = self._port.element_type, np.linspace(0, 1, 256)
+        kind, level = self._port.element_type, np.arange(256.0)
+        share = level / 255
         light = np.where(share <= 0.04045, share / 12.92, ((share + 0.055) / 1.055) ** 2.4)
-        shares = np.array([light if self._is_linear and name != "A" else share for name in self._channels])
-        levels = self._black[:, None] + (self._white - self._black)[:, None] * shares
+        rows = np.array([light * 255 if self._is_linear and name != "A" else level for name in self._channels])
+        levels = self._black[:, None] + (self._white - self._black)[:, None] * rows / 255
         least, most = levels.min(), levels.max()
         if not isinstance(kind, DType) or not kind.lowest <= np.rint(least) <= np.rint(most) <= kind.highest:
             raise Error(f"it is {kind}, which cannot hold pixel values from {least:g} to {most:g}")

@@ -32,13 +32,14 @@ class Runner:
         self.is_cancelled = False
         usable = {name: plain(value) for name, value in inputs.items()}
         given = [item for value in usable.values() for item in (value if isinstance(value, Items) else [value])]
-        self.follow(given)
+        if self.stream is not None:
+            self.follow(given)
         results = self._engine.stages()(self, usable)
         taken = set(map(id, given))
 
         def own(value: Any, is_kept: bool = False) -> Any:
             if isinstance(value, Items):
-                return [own(item) for item in value]
+                return [item if type(item) is dict and id(item) not in taken else own(item) for item in value]
             if not isinstance(value, Array):
                 return (
                     {key: own(each) for key, each in value.items()}
