@@ -27,8 +27,7 @@ class Draw:
     def __init__(self, kind, seed):
         self.rng = np.random.default_rng([seed, *kind.encode()])
         versions = {onnx.defs.get_schema(kind, at).since_version for at in range(7, 30) if onnx.defs.has(kind, at)}
-        self.opsets = sorted({max(version, 7) for version in versions})
-        self.opset = self.opsets[-seed % len(self.opsets)]
+        self.opset = self.pick(*sorted({max(version, 7) for version in versions}))
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
@@ -214,7 +213,8 @@ def col2im(_, d):
         columns = d.floats(d.between(2, 3), 2 * math.prod(block), math.prod(windows(image, block, **attributes)))
         return [columns, int64(image), int64(block)]
 
-    return Case(inputs, attributes, stored=d.some(2))
+    # ONNX Runtime gets some dilated volumes wrong.
+    return Case(inputs, attributes, BOTH if rank == 2 else (REFERENCE,), stored=d.some(2))
 
 
 def windows(image, kernel_shape, strides, pads, dilations):

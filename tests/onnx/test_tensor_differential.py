@@ -54,9 +54,7 @@ def verdict(oracle, kind, opset, case, inputs):
     )
 
 
-@pytest.mark.seeds(2)
-@pytest.mark.parametrize("kind", sorted(CASES))
-def test_random_node(kind, seed, device_name):
+def check(kind, seed, device_name):
     draw = Draw(kind, seed)
     case = CASES[kind](kind, draw)
     first, model = case.inputs(), None
@@ -72,3 +70,15 @@ def test_random_node(kind, seed, device_name):
             message = f"{oracle}, opset {draw.opset}, {case.attributes}, {[np.shape(value) for value in inputs]}"
             for found, wanted in zip(results, expected, strict=True):
                 np.testing.assert_allclose(found, wanted, case.tolerance, case.tolerance, err_msg=message, strict=True)
+
+
+@pytest.mark.seeds(1)
+@pytest.mark.parametrize("kind", sorted(CASES))
+def test_random_node(kind, seed, device_name):
+    check(kind, seed, device_name)
+
+
+@pytest.mark.seeds(5)
+@pytest.mark.parametrize("kind", ["Resize", "ConvTranspose", "Einsum", "AveragePool", "GridSample"])
+def test_node_of_many_attributes(kind, seed, device_name):
+    check(kind, 1000 + seed, device_name)

@@ -100,24 +100,27 @@ def _conv_transpose(
 @operator("Col2Im")
 def _col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
     require_rank(columns, "the input", 3, 3)
-    block = counts_in(block_shape)
-    image = full((columns.shape[0], columns.shape[1] // volume(block), *counts_in(image_shape)), 0, columns.dtype)
-    return fold(columns, window_over(image, block, **geometry), image.shape)
+    block, spatial = counts_in(block_shape), counts_in(image_shape)
+    shape = (columns.shape[0], columns.shape[1] // greatest(volume(block), 1), *spatial)
+    return fold(columns, window_over(full(shape, 0, columns.dtype), block, **geometry), shape)
+
+
+def _rounds_up(ceil_mode: int, geometry: dict[str, Any]) -> bool:
+    """With automatic padding, the specification gives the same shape in both modes."""
+    return bool(ceil_mode) and geometry.get("auto_pad", "NOTSET") == "NOTSET"
 
 
 @operator("MaxPool")
 def _max_pool(
     x: Tensor, *, outputs: int, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> list[Tensor]:
-    window = window_over(x, kernel_shape, **geometry)
-    results = [pooling.max_pool(x, window, bool(ceil_mode))]
+    window, rounds_up = window_over(x, kernel_shape, **geometry), _rounds_up(ceil_mode, geometry)
+    results = [pooling.max_pool(x, window, rounds_up)]
     if outputs > 1:
         order = [0, 1, *range(2, x.rank)[:: -1 if storage_order else 1]]
         shape = [x.shape[axis] for axis in order]
         results.append(
-            pooling.max_pool_positions(
-                x, window, bool(ceil_mode), lambda at: flatten([at[axis] for axis in order], shape)
-            )
+            pooling.max_pool_positions(x, window, rounds_up, lambda at: flatten([at[axis] for axis in order], shape))
         )
     return results
 
@@ -126,7 +129,9 @@ def _max_pool(
 def _average_pool(
     x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
-    return pooling.average_pool(x, window_over(x, kernel_shape, **geometry), bool(ceil_mode), bool(count_include_pad))
+    return pooling.average_pool(
+        x, window_over(x, kernel_shape, **geometry), _rounds_up(ceil_mode, geometry), bool(count_include_pad)
+    )
 
 
 def _order(p: int) -> int:
@@ -137,7 +142,7 @@ def _order(p: int) -> int:
 
 @operator("LpPool")
 def _lp_pool(x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, p: int = 2, **geometry: Any) -> Tensor:
-    return pooling.lp_pool(x, window_over(x, kernel_shape, **geometry), _order(p), bool(ceil_mode))
+    return pooling.lp_pool(x, window_over(x, kernel_shape, **geometry), _order(p), _rounds_up(ceil_mode, geometry))
 
 
 @operator("MaxUnpool")

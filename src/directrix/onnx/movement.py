@@ -19,6 +19,7 @@ from ..ops.shapes import axes_in, axis_in, only_element, replaced, require_rank,
 from .registry import choice, integers, operator, sizes
 from .tensors import element_type
 
+_IS_DEPTH_FIRST = {"DCR": True, "CRD": False}
 _COMBINERS = {"none": None, **{name: name for name in ("add", "mul", "max", "min", "mean")}}
 
 
@@ -219,18 +220,19 @@ def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_a
     return require(indexing.reverse_subsequences(x, lines, time_axis), fits, "a sequence length is out of range")
 
 
+def _require_blocks(x: Tensor, blocksize: int, axes: slice, power: int) -> None:
+    require_rank(x, "the input", 4, 4)
+    if blocksize < 1 or not all(equal(size % blocksize**power, 0) for size in x.shape[axes]):
+        raise Error(f"a blocksize of {blocksize} does not divide the shape {shown(x.shape)}")
+
+
 @operator("DepthToSpace")
 def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    return movement.depth_to_space(x, blocksize, _is_depth_first(x, blocksize, mode))
+    _require_blocks(x, blocksize, slice(1, 2), 2)
+    return movement.depth_to_space(x, blocksize, choice("mode", mode, _IS_DEPTH_FIRST))
 
 
 @operator("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    return movement.space_to_depth(x, blocksize, _is_depth_first(x, blocksize, mode))
-
-
-def _is_depth_first(x: Tensor, blocksize: int, mode: str) -> bool:
-    require_rank(x, "the input", 4, 4)
-    if blocksize < 1:
-        raise Error("blocksize must be at least 1")
-    return choice("mode", mode, {"DCR": True, "CRD": False})
+    _require_blocks(x, blocksize, slice(2, 4), 1)
+    return movement.space_to_depth(x, blocksize, choice("mode", mode, _IS_DEPTH_FIRST))

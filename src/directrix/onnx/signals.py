@@ -64,7 +64,7 @@ def _stft(
     if window:
         require_shape(window, "the window", [length])
         length = window.size
-    frames = greatest((samples - length) // step + 1, 0)
+    frames = greatest((samples - length) // greatest(step, 1) + 1, 0)
 
     def framed(row: Size, at: Size, part: Size) -> Scalar:
         signal, frame = unflatten(row, (batch, frames))

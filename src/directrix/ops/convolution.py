@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from operator import add, mul
+
 from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
@@ -11,7 +14,7 @@ from ..ir.index import Shape, Size, ceil_div, greatest, volume
 from ..ir.loops import contract
 from ..ir.scalar import Scalar, select
 from .linear import accumulator
-from .movement import reshape
+from .movement import regrouped, reshape
 from .shapes import require_one_type, require_rank, require_shape
 from .windows import Window
 
@@ -65,21 +68,29 @@ def convolve_transposed(
         raise Error(f"padding crops more than there is: the output's spatial shape would be {shown(spatial)}")
     spatial = tuple(greatest(size, 0) for size in spatial)
 
-    def element(image: Size, output: Size, *position: Size) -> Scalar:
+    # Counted from the start of the padding, each phase of a stride is a plain convolution with its own taps.
+    unpadded = replace(window, before=[0] * len(spatial))
+    counts = [
+        ceil_div(size + start, stride)
+        for size, start, stride in zip(spatial, window.before, window.strides, strict=True)
+    ]
+
+    def element(image: Size, output: Size, *at: Size) -> Scalar:
+        position = [at[2 * axis] * stride + at[2 * axis + 1] for axis, stride in enumerate(window.strides)]
+
         def factors(channel: Size, *number: Size) -> tuple[Scalar, Scalar]:
-            source, tap, exists = window.covering(position, number)
+            source, tap, exists = unpadded.covering(position, number)
             channel += output // filters * depth
-            return select(exists, x[(image, channel, *source)], 0), select(
-                exists, weights[(channel, output % filters, *tap)], 0
-            )
+            value, weight = x[(image, channel, *source)], weights[(channel, output % filters, *tap)]
+            return select(exists, value, 0), select(exists, weight, 0)
 
         summed = contract((depth, *window.most_covering), factors, wide)
         return (summed if bias is None else summed + bias[output].to(wide)).to(dtype or x.dtype)
 
-    # In whole strides, each phase of the output is a plain convolution with its own taps.
-    whole = [ceil_div(size, stride) * stride for size, stride in zip(spatial, window.strides, strict=True)]
-    result = tabulate((x.shape[0], filters * groups, *whole), element)
-    return tabulate((*result.shape[:2], *spatial), lambda *at: result[at])
+    split = [size for pair in zip(counts, window.strides, strict=True) for size in pair]
+    phases = tabulate((x.shape[0], filters * groups, *split), element)
+    whole = regrouped(phases, (*phases.shape[:2], *map(mul, counts, window.strides)))
+    return tabulate((*whole.shape[:2], *spatial), lambda *at: whole[(*at[:2], *map(add, at[2:], window.before))])
 
 
 def unfold(x: Tensor, window: Window) -> Tensor:

@@ -10,13 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ..ir.build import loop, measure, tabulate
+from ..ir.build import branch, loop, measure, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
 from ..ir.index import Size, flatten, least, unflatten
 from ..ir.loops import contract, reduce
 from ..ir.scalar import Scalar, apply, const, from_index, pick, reaches, select
 from .elementwise import cast
+from .movement import move_axis, regrouped
 
 _LARGEST_RADIX, _LARGEST_PRIME = 32, 127
 
@@ -31,10 +32,13 @@ def _roots(shape: Sequence[Size], count: Callable[..., Scalar], whole: Size, dty
     return tabulate((*shape, 2), lambda *at: _turned(count(*at[:-1]), whole, at[-1]).to(dtype))
 
 
-def _times(a: Tensor, in_a: Sequence[Size | Scalar], b: Tensor, in_b: Sequence[Size | Scalar], part: Size) -> Scalar:
+def _product(a: Sequence[Scalar], b: Sequence[Scalar], part: Size) -> Scalar:
+    return pick([a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]], part)
+
+
+def _times(a: Tensor, in_a: Sequence[Size], b: Tensor, in_b: Sequence[Size], part: Size) -> Scalar:
     """A part of the product of two complex elements."""
-    p, q, r, s = a[(*in_a, 0)], a[(*in_a, 1)], b[(*in_b, 0)], b[(*in_b, 1)]
-    return pick([p * r - q * s, p * s + q * r], part)
+    return _product([a[(*in_a, each)] for each in (0, 1)], [b[(*in_b, each)] for each in (0, 1)], part)
 
 
 def _radices(length: int) -> list[int] | None:
@@ -90,38 +94,34 @@ def _by_radices(x: Tensor, radices: Sequence[int], sign: int) -> Tensor:
 
 
 def _by_halves(x: Tensor, bits: Size, sign: int) -> Tensor:
-    """Stockham's rounds, for a complex signal of length `2 ** bits`."""
-    length = x.shape[1]
-    roots = _roots([length], lambda at: from_index(sign * at), length, x.dtype)
+    """For a length of `2 ** bits`. Every round has the same geometry (Pease's), so its reads are plain strides."""
+    rows, length, _ = x.shape
+    half = length // 2
+
+    def reversed_bits(at: Size) -> Scalar:
+        return reduce("or", [bits], lambda bit: (from_index(at) >> bit & 1) << bits - 1 - bit)
+
+    order, roots = tabulate([length], reversed_bits), _roots([half], lambda at: from_index(sign * at), length, x.dtype)
 
     def one_round(turn: Size, old: Tensor) -> Sequence[Tensor]:
-        def element(row: Size, at: Size, part: Size) -> Scalar:
-            rest = from_index(bits - 1 - turn)
-            frequency = from_index(at) >> rest << rest
-            even = ((frequency << 1) & length - 1) + (from_index(at) - frequency)
-            return old[row, even, part] + _times(
-                old, (row, even + (const(1, DType.INT64) << rest)), roots, [frequency], part
+        rest = bits - 1 - turn
+        twiddles = tabulate((2, half), lambda part, at: roots[from_index(at) >> rest << rest, part])
+
+        def element(row: Size, part: Size, side: Size, at: Size) -> Scalar:
+            odd = _product(
+                [old[row, each, 2 * at + 1] for each in (0, 1)], [twiddles[each, at] for each in (0, 1)], part
             )
+            return old[row, part, 2 * at] + pick([odd, -odd], side)
 
-        return [tabulate(x.shape, element)]
+        return [regrouped(tabulate((rows, 2, 2, half), element), old.shape)]
 
-    return loop(bits, [x], one_round)[0]
+    (result,) = loop(bits, [tabulate((rows, 2, length), lambda row, part, at: x[row, order[at], part])], one_round)
+    return move_axis(result, 1, 2)
 
 
-def _by_convolution(x: Tensor, sign: int) -> Tensor:
+def _by_convolution(x: Tensor, sign: int, padded: Size, transformed: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """`transformed` must serve the length `padded`, which is at least twice that of `x`, less one."""
     rows, length, _ = x.shape
-    bits: Size
-    padded: Size
-    if isinstance(length, int):
-        padded = 1 << (bits := (2 * length - 2).bit_length())
-    else:
-        one = const(1, DType.INT64)
-        needed = reduce("add", [62], lambda bit: (one << bit < 2 * length - 1).to(DType.INT64))
-        bits, padded = measure(needed, 62), measure(one << needed)
-
-    def transformed(signal: Tensor, sign: int) -> Tensor:
-        return _transformed(signal, sign) if isinstance(bits, int) else _by_halves(signal, bits, sign)
-
     chirp = _roots([length], lambda at: from_index(at) * (sign * at), 2 * length, x.dtype)
 
     def response(_: Size, at: Size, part: Size) -> Scalar:
@@ -135,8 +135,18 @@ def _by_convolution(x: Tensor, sign: int) -> Tensor:
 
 
 def _transformed(x: Tensor, sign: int) -> Tensor:
-    radices = _radices(x.shape[1]) if isinstance(x.shape[1], int) else None
-    return _by_radices(x, radices, sign) if radices else _by_convolution(x, sign)
+    if isinstance(length := x.shape[1], int):
+        if radices := _radices(length):
+            return _by_radices(x, radices, sign)
+        return _by_convolution(x, sign, 1 << (2 * length - 2).bit_length(), _transformed)
+    one = const(1, DType.INT64)
+    needed = reduce("add", [62], lambda bit: (one << bit < length).to(DType.INT64))
+    bits, whole = measure(needed, 62), measure(one << needed)
+    return branch(
+        tabulate((), lambda: reaches(length, whole)),
+        lambda: [_by_halves(x, bits, sign)],
+        lambda: [_by_convolution(x, sign, 2 * whole, lambda signal, sign: _by_halves(signal, bits + 1, sign))],
+    )[0]
 
 
 def fourier(x: Tensor, length: Size, is_inverse: bool = False, is_one_sided: bool = False) -> Tensor:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.build import loop, measure, scatter, sort, tabulate
+from ..ir.build import loop, measure, require, scatter, sort, tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, is_decidable, shown
-from ..ir.index import Size, least, unflatten
+from ..ir.index import Size, unflatten
 from ..ir.known import remembered
 from ..ir.loops import monoid, reduce, scan
 from ..ir.scalar import Scalar, from_index, is_nan, maximum, minimum, pick, reaches, select, to_index
 from .elementwise import cast, full
-from .movement import move_axis, narrow, regrouped
+from .movement import move_axis, regrouped
 from .reductions import cumulative, extreme_with_position
 from .shapes import axis_in, replaced, require_rank, require_shape
 
@@ -64,8 +64,10 @@ def compress(x: Tensor, mask: Tensor, axis: int) -> Tensor:
     """The slices along `axis` at which `mask`, which may be shorter, is true."""
     axis = axis_in(axis, x.rank)
     require_rank(mask, "the condition", 1, 1)
-    found = compact(narrow(mask, 0, 0, least(mask.size, x.shape[axis])))
-    return tabulate(replaced(x.shape, axis, found.size), lambda *at: x[replaced(at, axis, found[at[axis]])])
+    found = compact(mask)
+    result = tabulate(replaced(x.shape, axis, found.size), lambda *at: x[replaced(at, axis, found[at[axis]])])
+    fits = reduce("and", mask.shape, lambda at: ~(mask[at] & reaches(at, x.shape[axis])))
+    return require(result, fits, "the condition selects a position past the end")
 
 
 def _row_order(rows: Tensor) -> Tensor:
