@@ -18,6 +18,10 @@ def disagreement(name):
         return "the expanded graph adds 1 to a tiny number, so it cannot give the expected value in its own type"
     if name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":
         return "counts what hangs over the padding; like ONNX Runtime and PyTorch, we do not"
+    if name in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        return "expects 1.9e-07, which is NumPy's rounding error, where the exact value is 0"
+    if name.startswith("test_bernoulli") or (name.startswith("test_training_dropout") and "zero_ratio" not in name):
+        return "expects NumPy's random draws; tests/onnx/test_random.py checks the distribution instead"
     return None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -20,7 +19,8 @@ class Evaluator(Generic[V]):
     """Emits each expression once in each scope. `V` is the back end's handle on an emitted value."""
 
     def __init__(self) -> None:
-        self.known: ChainMap[Any, Any] = ChainMap()
+        self.known: dict[Any, Any] = {}
+        self._depth = 0
         self._depths: dict[Any, int] = {}
 
     def integer(self, number: int) -> V:
@@ -38,14 +38,16 @@ class Evaluator(Generic[V]):
 
     def bind(self, variables: Mapping[Any, V]) -> None:
         self.known.update(variables)
-        self._depths.update(dict.fromkeys(variables, len(self.known.maps)))
+        self._depths.update(dict.fromkeys(variables, self._depth))
 
     @contextmanager
     def scope(self, variables: Mapping[Any, V]) -> Iterator[None]:
-        self.known = self.known.new_child()
+        outer, self.known = self.known, dict(self.known)
+        self._depth += 1
         self.bind(variables)
         yield
-        self.known = self.known.parents
+        self.known = outer
+        self._depth -= 1
 
     def __call__(self, root: Any) -> Any:
         if isinstance(root, int):
@@ -77,7 +79,7 @@ class Evaluator(Generic[V]):
         return self.known[ordered]
 
     def _is_ready(self, *exprs: Any) -> bool:
-        return all(variable in self.known for variable in free(*exprs))
+        return all(self.known.keys() >= expr.free for expr in exprs)
 
     def hoist(self, roots: Iterable[Any]) -> None:
         """Emits whatever in `roots` depends only on the loops that are open now. Call it before opening another."""

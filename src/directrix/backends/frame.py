@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ..ir.index import Size, Symbol, format_index
 from ..ir.kernel import Plan
-from .device import HEADER
+from .device import HEADER, THREADS
 
 
 class FrameLayout:
@@ -14,6 +14,7 @@ class FrameLayout:
 
     def __init__(self, plan: Plan, given: Mapping[Symbol, int], count: int) -> None:
         self.sizes = {symbol: HEADER + at for symbol, at in given.items()}
+        self.sizes[plan.threads] = THREADS
         measured = [segment.measures for segment in plan.segments if segment.measures is not None]
         self.sizes.update((symbol, HEADER + count + at) for at, symbol in enumerate(measured))
         workspaces = [segment.workspace for segment in plan.segments]

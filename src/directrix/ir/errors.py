@@ -18,4 +18,4 @@ def explaining(place: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"{place}: {error}") from None
+        raise type(error)(f"{place}: {error}") from error.__cause__

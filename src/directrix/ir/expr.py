@@ -27,13 +27,18 @@ class Identified:
         return self
 
 
-def _key(field: Any) -> Any:
+def _key(fields: tuple[Any, ...]) -> Any:
     # Tokens stand in for objects, so that the table keeps no graph alive.
-    if type(field) is tuple:
-        return tuple(map(_key, field))
-    if type(field) is float:
-        return field.hex()
-    return getattr(field, "token", field)
+    return tuple(
+        [
+            _key(field)
+            if (kind := type(field)) is tuple
+            else field.hex()
+            if kind is float
+            else getattr(field, "token", field)
+            for field in fields
+        ]
+    )
 
 
 class _Interning(type):
@@ -44,13 +49,18 @@ class _Interning(type):
             variable = super().__call__(*fields, **named)
             variable.__dict__.update(children=(), free=frozenset([variable]))
             return variable
-        key = (cls, _key(fields))
-        found = cls._table.get(key)
+        return cls.interned(_key(fields), fields)
+
+    def interned(cls: Any, key: Any, fields: tuple[Any, ...]) -> Any:
+        """The expression with these fields. `key` identifies them, and refers to no expression."""
+        found = cls._table.get(key := (cls, key))
         if found is None:
             made = super().__call__(*fields)
-            children = tuple(part for part in made.parts() if isinstance(part, Expr))
-            free = frozenset().union(*(child.free for child in children)).difference(made.binds())
-            made.__dict__.update(children=children, free=free)
+            children = tuple([part for part in made.parts() if isinstance(part, Expr)])
+            free = children[0].free if children else frozenset()
+            for child in children[1:]:
+                free = free if child.free <= free else free | child.free
+            made.__dict__.update(children=children, free=free.difference(bound) if (bound := made.binds()) else free)
             found = cls._table.setdefault(key, made)
         return found
 
@@ -74,22 +84,23 @@ class Expr(Identified, metaclass=_Interning):
 
 
 def free(*values: Any) -> frozenset[Any]:
-    return frozenset().union(*(value.free for value in values if isinstance(value, Expr)))
+    return frozenset().union(*[value.free for value in values if isinstance(value, Expr)])
 
 
 def walk(roots: Iterable[Any], enter: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
     """Each expression once, operands first. One that `enter` refuses is visited without its operands."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in roots if isinstance(root, Expr)][::-1]
+    # None comes between an expression and its operands.
+    stack: list[Any] = [root for root in roots if isinstance(root, Expr)][::-1]
     while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            yield expr
+        if (expr := stack.pop()) is None:
+            yield stack.pop()
         elif expr not in seen:
             seen.add(expr)
-            stack.append((expr, True))
-            if enter(expr):
-                stack.extend((child, False) for child in reversed(expr.children))
+            if expr.children and enter(expr):
+                stack += expr, None, *expr.children[::-1]
+            else:
+                yield expr
 
 
 def rewrite(roots: Iterable[Any], rule: Replace, enter: Callable[[Any], bool] = lambda _: True) -> tuple[Any, ...]:
@@ -107,7 +118,7 @@ def _transform(roots: tuple[Any, ...], changed: dict[Any, Any], rule: Replace, e
         return changed.get(expr, expr)
 
     for expr in walk(roots, enter):
-        result = expr.rebuild(new) if any(child in changed for child in expr.children) and enter(expr) else expr
+        result = expr.rebuild(new) if not changed.keys().isdisjoint(expr.children) and enter(expr) else expr
         if (replacement := rule(result)) is not None:
             result = replacement
         if result is not expr:

@@ -74,7 +74,7 @@ class Load(Scalar):
     def dtype(self) -> DType:  # type: ignore[override]
         return self.tensor.dtype
 
-    @property
+    @cached_property
     def inside(self) -> Scalar:
         return in_range(self.index, self.tensor.shape)
 

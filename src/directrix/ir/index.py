@@ -10,10 +10,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
-from .expr import Expr, Replace, free, substitute
+from .expr import Expr, Replace, substitute
 
 LARGEST_SIZE = 1 << 48
 # Heuristics take a symbolic size to be this, as its example says little about the values to come.
@@ -43,14 +43,7 @@ class Index(Expr):
         return total((self, other))
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        result: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in terms(other).items():
-                monomial = tuple(sorted(left + right, key=_serial))
-                result[monomial] = result.get(monomial, 0) + a * b
-        return from_terms(result)
+        return self if other == 1 else from_terms(_product(self.terms, terms(other)))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -58,10 +51,10 @@ class Index(Expr):
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return from_terms(_add_to(dict(self.terms), terms(other), -1))
 
     def __rsub__(self, other: Size) -> Size:
-        return -self + other
+        return from_terms(_add_to(dict(terms(other)), self.terms, -1))
 
     def __floordiv__(self, other: Size) -> Size:
         return _divide(self, other)[0]
@@ -173,7 +166,10 @@ class Polynomial(Index):
         return dict.fromkeys(atom for monomial, _ in self.items for atom in monomial)
 
     def rebuild(self, new: Replace) -> Size:
-        return _recombine(total(math.prod(map(new, monomial)) * factor for monomial, factor in self.items))
+        result: dict[Monomial, int] = {}
+        for monomial, factor in self.items:
+            _add_to(result, reduce(_product, [terms(new(atom)) for atom in monomial] or [{(): 1}]), factor)
+        return _recombine(from_terms(result))
 
     def _bounds(self) -> tuple[int, int]:
         low = high = 0
@@ -189,8 +185,27 @@ def _serial(atom: Atom) -> int:
     return atom.serial
 
 
-def _rank(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
-    return len(term[0]), [atom.serial for atom in reversed(term[0])]
+def _rank(term: tuple[Monomial, int]) -> tuple[int, ...]:
+    """Orders terms by degree, and then by their newest atoms. It also identifies them."""
+    monomial, factor = term
+    if len(monomial) == 1:
+        return 1, monomial[0].serial, factor
+    return len(monomial), *[atom.serial for atom in reversed(monomial)], factor
+
+
+def _add_to(result: dict[Monomial, int], addend: Terms, scale: int = 1) -> dict[Monomial, int]:
+    for monomial, factor in addend.items():
+        result[monomial] = result.get(monomial, 0) + factor * scale
+    return result
+
+
+def _product(first: Terms, second: Terms) -> Terms:
+    result: dict[Monomial, int] = {}
+    for left, a in first.items():
+        for right, b in second.items():
+            monomial = tuple(sorted(left + right, key=_serial)) if left and right else left or right
+            result[monomial] = result.get(monomial, 0) + a * b
+    return result
 
 
 def terms(size: Size) -> Terms:
@@ -198,7 +213,7 @@ def terms(size: Size) -> Terms:
 
 
 def from_terms(parts: Terms) -> Size:
-    items = sorted((item for item in parts.items() if item[1]), key=_rank)
+    items = [item for item in parts.items() if item[1]]
     if not items:
         return 0
     if len(items) == 1:
@@ -207,14 +222,14 @@ def from_terms(parts: Terms) -> Size:
             return factor
         if factor == 1 and len(monomial) == 1:
             return monomial[0]
-    return Polynomial(tuple(items))
+    ranks, ordered = zip(*sorted(zip(map(_rank, items), items, strict=True)), strict=True)
+    return Polynomial.interned(ranks, (ordered,))
 
 
 def total(sizes: Iterable[Size]) -> Size:
     result: dict[Monomial, int] = {}
     for size in sizes:
-        for monomial, factor in terms(size).items():
-            result[monomial] = result.get(monomial, 0) + factor
+        _add_to(result, terms(size))
     return from_terms(result)
 
 
@@ -267,8 +282,8 @@ def slope(size: Size, atom: Atom) -> Size | None:
     """The change in `size` per unit of `atom`, or None where that is not linear."""
     result: dict[Monomial, int] = {}
     for monomial, factor in terms(size).items():
-        others = tuple(other for other in monomial if other is not atom)
-        if len(monomial) - len(others) > 1 or atom in free(*others):
+        others = tuple([other for other in monomial if other is not atom])
+        if len(monomial) - len(others) > 1 or any(atom in other.free for other in others):
             return None
         if len(others) < len(monomial):
             result[others] = factor
@@ -284,7 +299,10 @@ def dense_strides(shape: Sequence[Any], order: Sequence[int] | None = None) -> t
 
 
 def dot(positions: Sequence[Size], strides: Sequence[Size]) -> Size:
-    return _recombine(total(position * stride for position, stride in zip(positions, strides, strict=True)))
+    result: dict[Monomial, int] = {}
+    for position, stride in zip(positions, strides, strict=True):
+        _add_to(result, _product(terms(position), terms(stride)))
+    return _recombine(from_terms(result))
 
 
 def flatten(positions: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -376,6 +394,8 @@ def _prove(size: Index) -> bool:
     low, high = size.bounds
     if low >= 0 or high < 0:
         return low >= 0
+    if all(len(term) < 2 and all(type(getattr(atom, "extent", None)) is int for atom in term) for term in size.terms):
+        return False  # The bounds of a sum of such axes are exact.
     atom = max(
         (atom for monomial in size.terms for atom in monomial),
         key=lambda atom: (any(isinstance(variable, Axis) for variable in atom.free), atom.serial),

@@ -131,7 +131,22 @@ class Choose:
     if_false: tuple[Step, ...]
 
 
-Step = Kernel | Repeat | Choose
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Runs `steps` for each value of `counter`, in any order. Each thread has `private` buffers of its own."""
+
+    counter: Axis
+    private: frozenset[Buffer]
+    steps: tuple[Step, ...]
+    # Holds the private buffers of all threads.
+    scratch: Buffer = field(default_factory=lambda: Buffer(DType.UINT8, 0))
+
+
+Step = Kernel | Repeat | Choose | Spread
+
+
+def steps_in(step: Repeat | Choose | Spread) -> tuple[Step, ...]:
+    return step.if_true + step.if_false if isinstance(step, Choose) else step.steps
 
 
 def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
@@ -139,16 +154,17 @@ def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
         if isinstance(step, Kernel):
             yield step
         else:
-            yield from kernels_in(step.steps if isinstance(step, Repeat) else step.if_true + step.if_false)
+            yield from kernels_in(steps_in(step))
 
 
 def buffers_in(step: Step) -> list[Buffer]:
     if isinstance(step, Kernel):
         return list(step.buffers)
-    flag, steps = (
-        (step.proceed, step.steps) if isinstance(step, Repeat) else (step.condition, step.if_true + step.if_false)
-    )
-    return [*([flag] if flag else []), *(buffer for inner in steps for buffer in buffers_in(inner))]
+    inner = [buffer for each in steps_in(step) for buffer in buffers_in(each)]
+    if isinstance(step, Spread):
+        return [step.scratch, *(buffer for buffer in inner if buffer not in step.private)]
+    flag = step.proceed if isinstance(step, Repeat) else step.condition
+    return [flag, *inner] if flag else inner
 
 
 @dataclass(eq=False)
@@ -171,6 +187,9 @@ class Plan:
     messages: list[str]
     # Where each temporary lives: a workspace, and an offset in bytes.
     places: dict[Buffer, tuple[Buffer, Size]] = field(default_factory=dict)
+    # How many threads there are, and which of them is running.
+    threads: Symbol = field(default_factory=lambda: Symbol("threads"))
+    thread: Symbol = field(default_factory=lambda: Symbol("thread"))
 
     def kernels(self) -> list[Kernel]:
         return [kernel for segment in self.segments for kernel in kernels_in(segment.steps)]

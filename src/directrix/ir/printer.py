@@ -9,7 +9,7 @@ from typing import Any
 from .expr import walk
 from .graph import Block, Branch, Check, Constant, Load, Loop, Map, Measure, Node, Scatter, Sort, Tensor
 from .index import Axis, Index, Symbol, format_index
-from .kernel import Buffer, Kernel, Plan, Read, Repeat, Step
+from .kernel import Buffer, Kernel, Plan, Read, Repeat, Spread, Step
 from .loops import Combiner, Contract, Fold, Looping, Pick, Reduce, Scan
 from .scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Variable
 
@@ -157,6 +157,8 @@ class _Printer:
             elif isinstance(step, Repeat):
                 flag = f" while {self.name(step.proceed)}" if step.proceed else ""
                 yield from (f"repeat {self.ranges([step.counter])}{flag}", *_indented(self.steps(step.steps)))
+            elif isinstance(step, Spread):
+                yield from (f"spread {self.ranges([step.counter])}", *_indented(self.steps(step.steps)))
             else:
                 yield from (f"if {self.name(step.condition)}", *_indented(self.steps(step.if_true)))
                 yield from ("else", *_indented(self.steps(step.if_false)))

@@ -12,7 +12,7 @@ import numpy as np
 from .dtypes import DType
 from .errors import Error
 from .expr import Expr, Replace
-from .index import Atom, Index, Size, nonnegative
+from .index import Atom, Index, Size, bounds, nonnegative
 from .semantics import COMPARISONS, OPERATIONS, compute
 
 
@@ -155,8 +155,10 @@ class Lookup(Atom):
 def const(value: Any, dtype: DType) -> Const:
     if dtype.is_integer:
         return Const(dtype, (int(value) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest)
+    if not dtype.is_float:
+        return Const(dtype, bool(value))
     with np.errstate(over="ignore"):
-        return Const(dtype, float(dtype.numpy.type(value)) if dtype.is_float else bool(value))
+        return Const(dtype, float(dtype.numpy.type(value)))
 
 
 TRUE, FALSE = const(True, DType.BOOL), const(False, DType.BOOL)
@@ -200,6 +202,8 @@ def _is(value: Scalar, number: float) -> bool:
 def _identity(operation: str, a: Scalar, b: Scalar) -> Scalar | None:
     """A simpler form of `a <operation> b` that agrees for every value, NaN and signed zero included."""
     dtype = a.dtype
+    if a is not b and not isinstance(a, Const) and not isinstance(b, Const):
+        return None
     neutral = {
         "add": -0.0,
         "sub": 0,
@@ -290,4 +294,9 @@ def all_of(conditions: Iterable[Scalar]) -> Scalar:
 
 
 def in_range(positions: Sequence[Size], shape: Sequence[Size]) -> Scalar:
-    return all_of(reaches(at, 0) & reaches(extent - 1, at) for at, extent in zip(positions, shape, strict=True))
+    conditions = []
+    for at, extent in zip(positions, shape, strict=True):
+        low, high = bounds(at)
+        if low < 0 or not isinstance(extent, int) or high >= extent:
+            conditions.append(reaches(at, 0) & reaches(extent - 1, at))
+    return all_of(conditions)

@@ -6,10 +6,9 @@ With the shared axis innermost in memory, one position is computed for a whole v
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-from ..ir.expr import free, rewrite, walk
-from ..ir.graph import Load, Tensor, loads
+from ..ir.expr import free, walk
+from ..ir.graph import Tensor, loads
 from ..ir.index import Axis, points, typical
 from ..ir.loops import Fold
 from ..ir.scalar import Lookup, Scalar
@@ -22,8 +21,8 @@ _SHORTEST_AXIS = 16
 _FEWEST_READS = 4
 
 
-def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> tuple[Axis, Tensor, int] | None:
-    """An axis that no lookup depends on, and the tensor and dimension through which it takes long strides."""
+def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> Axis | None:
+    """An axis that no lookup depends on, and that takes long strides through the tensor looked into."""
     gathers = [load for load in loads([value]) if contains(load.index, Lookup)]
     if not gathers:
         return None
@@ -33,28 +32,17 @@ def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> tuple[Axis, Ten
     if reads < _FEWEST_READS or typical(points(axes)) * reads < typical(source.tensor.size):
         return None
     looked_up = free(*(expr for expr in walk([value]) if isinstance(expr, Lookup)))
-    for dimension, axis in enumerate(source.index):
+    for axis in source.index:
         if not isinstance(axis, Axis) or axis not in axes or typical(axis.extent) < _SHORTEST_AXIS:
             continue
         if looked_up.isdisjoint({axis}.union(*(fold.state_that_varies({axis}) for fold in folds))):
-            return None if layouts.stride(source, axis) == 1 else (axis, source.tensor, dimension)
+            return None if layouts.stride(source, axis) == 1 else axis
     return None
-
-
-def _last(items: tuple[Any, ...], at: int) -> tuple[Any, ...]:
-    return *items[:at], *items[at + 1 :], items[at]
 
 
 def along_shared_axis(axes: Axes, value: Scalar, layouts: Layouts, stage: Callable[[Axes, Scalar], Tensor]) -> Scalar:
     """`value`, or a read of it as computed with a shared axis innermost."""
-    if (found := _shared_axis(axes, value, layouts)) is None:
+    if (axis := _shared_axis(axes, value, layouts)) is None:
         return value
-    axis, source, dimension = found
-    everywhere = tuple(map(Axis, source.shape))
-    rearranged = stage(_last(everywhere, dimension), source[everywhere])
-
-    def rule(expr: Any) -> Any:
-        return rearranged[_last(expr.index, dimension)] if isinstance(expr, Load) and expr.tensor is source else None
-
-    order = _last(axes, axes.index(axis))
-    return stage(order, rewrite([value], rule)[0])[order]
+    order = (*(other for other in axes if other is not axis), axis)
+    return stage(order, layouts.contiguous_along(axis, value, stage))[order]

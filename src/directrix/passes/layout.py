@@ -15,7 +15,7 @@ from ..ir.expr import free, rewrite, walk
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Shape, Size, dense_strides, dot, points, slope, typical
 from ..ir.kernel import Buffer, Read
-from ..ir.scalar import Apply, Lookup, all_of, const
+from ..ir.scalar import Apply, Lookup, Scalar, all_of, const
 
 
 class Placement(NamedTuple):
@@ -50,6 +50,9 @@ class Layouts:
     def is_placed(self, tensor: Tensor) -> bool:
         return self._home(tensor) in self._placements
 
+    def share_storage(self, a: Tensor, b: Tensor) -> bool:
+        return self._home(a) is self._home(b)
+
     def is_constant(self, value: Any) -> bool:
         return all(load.tensor in self.constants for load in loads([value]))
 
@@ -71,6 +74,23 @@ class Layouts:
         strides = {axis: stride for axis in axes if (stride := self.stride(main, axis)) is not None}
         ordered = iter(sorted(strides, key=lambda axis: -strides[axis]))
         return tuple(next(ordered) if axis in strides else axis for axis in axes)
+
+    def contiguous_along(self, axis: Axis, value: Scalar, stage: Callable[..., Tensor]) -> Scalar:
+        """`value`, reading copies of the tensors through which `axis` takes long strides."""
+        copies: dict[Tensor, tuple[list[int], Tensor]] = {}
+        for load in loads([value]):
+            if load.tensor not in {*copies, *self.constants} and self.stride(load, axis) not in (1, None):
+                order = sorted(range(load.tensor.rank), key=lambda dimension: moves(load.index[dimension], axis))
+                axes = tuple(map(Axis, load.tensor.shape))
+                copies[load.tensor] = order, stage(tuple(axes[at] for at in order), load.tensor[axes])
+
+        def rule(expr: Any) -> Any:
+            if isinstance(expr, Load) and expr.tensor in copies:
+                order, copy = copies[expr.tensor]
+                return copy[[expr.index[at] for at in order]]
+            return None
+
+        return rewrite([value], rule)[0]
 
     def to_reads(
         self, exprs: Sequence[Any], innermost: Sequence[Axis] = (), guards_eagerly: bool = False

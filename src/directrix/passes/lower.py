@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..ir.dtypes import DType
 from ..ir.errors import CompilerFault
-from ..ir.expr import free, rewrite, substitute_all, walk
-from ..ir.graph import Block, Branch, Check, Constant, Loop, Map, Measure, Node, Scatter, Tensor
-from ..ir.index import Shape, points
+from ..ir.expr import free, rewrite, serials, walk
+from ..ir.graph import Block, Branch, Check, Constant, Load, Loop, Map, Measure, Node, Scatter, Tensor, loads
+from ..ir.index import Axis, points, typical
 from ..ir.interpreter import run_node
-from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Step, Store
-from ..ir.loops import Contract, Reduce
-from ..ir.scalar import TRUE, Scalar, Variable, apply, const, in_range, maximum, minimum
+from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Spread, Step, Store, kernels_in
+from ..ir.loops import Contract, Looping, Reduce
+from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, minimum
 from . import gathers, products
+from .chains import chains, runs
 from .inline import contains
 from .layout import Layouts
 from .legalize import legalize
 from .machine import Machine
-from .nest import Axes, Exprs, in_reductions, merge_axes, ordered_axes, row_axes, split_axes
+from .nest import Axes, Exprs, in_reductions, merge_axes, row_axes, scan_axes
+from .siblings import joined
 from .storage import Storage
+from .tiling import tiled
+from .winograd import winograd
+from .writes import Nest, Write
 
 _SHORT_LOOP, _SMALL_WINDOW = 4, 27
 
@@ -36,6 +43,19 @@ def _as_plain_loop(expr: Any) -> Any:
     return expr.as_reduce() if isinstance(expr, Contract) else None
 
 
+def _sharing_windows(nest: Nest) -> Nest:
+    """Where neighbouring points read overlapping windows, one iteration does several and reads each element once."""
+    if len(nest.axes) < 2 or not contains(nest.values(), Reduce | Contract):
+        return nest
+    plain, axis = nest.over(nest.axes, rewrite(nest.expressions(), _as_plain_loop)), nest.axes[-2]
+    reads = len(loads(plain.values()))
+    if contains(plain.values(), Looping) or typical(axis.extent) < _SHORT_LOOP or reads > _SMALL_WINDOW + 4:
+        return nest
+    if len(loads(plain.unrolled(axis, 2).values())) > 1.75 * reads:
+        return nest
+    return plain.unrolled(axis, min((4, 5, 6, 7), key=lambda count: -typical(axis.extent) % count))
+
+
 class _Lowering:
     def __init__(self, program: Block, machine: Machine) -> None:
         storage = Storage(program)
@@ -45,25 +65,47 @@ class _Lowering:
         self.plan = Plan(inputs, outputs, Buffer(DType.INT64, 2), [Segment()], [])
         self.steps = self.plan.segments[0].steps
         # The loops being lowered, outermost first, each with the steps that it will join.
-        self._loops: list[tuple[Loop, list[Step]]] = []
-        for node in storage.program.nodes:
-            self._node(node)
+        self._loops: list[tuple[Callable[[Node], bool], list[Step]]] = []
+        self._is_spread = False
+        self._block(storage.program)
 
-    def _nested(self, block: Block) -> tuple[Step, ...]:
+    def _nested(self, lower_steps: Callable[[], Any], is_invariant: Any = None) -> tuple[Step, ...]:
+        """The steps that `lower_steps` makes. In a loop, `is_invariant` says which nodes can be moved ahead of it."""
         outer, self.steps = self.steps, []
-        for node in block.nodes:
-            self._node(node)
+        self._loops += [(is_invariant, outer)] if is_invariant else []
+        lower_steps()
+        del self._loops[len(self._loops) - bool(is_invariant) :]
         inner, self.steps = self.steps, outer
         return tuple(inner)
+
+    def _block(self, block: Block) -> None:
+        cache, held = self.machine.cache_bytes, None
+        for run in runs(block, cache) if cache else ([node] for node in block.nodes):
+            parts: list[Any] = chains(run, self.layouts, cache) if cache and len(run) > 1 else run
+            for part in parts:
+                if isinstance(part, Map) and points(part.axes) != 0:
+                    part = Nest.of(part)
+                # A nest waits to see whether the next one can join it.
+                if held and isinstance(part, Nest) and (both := joined(held, part, self.layouts)):
+                    held = both
+                    continue
+                if held and not isinstance(part, Constant):
+                    self._write(held)
+                    held = None
+                if isinstance(part, Nest):
+                    held = part
+                else:
+                    self._node(part) if isinstance(part, Node) else self._spread(*part)
+        if held:
+            self._write(held)
 
     def _node(self, node: Node) -> None:
         match node:
             case Constant():
                 self.layouts.constants[node.output] = node.value
-            case Map():
-                self._write(node, node.axes, node.axes, node.value, TRUE)
-            case Scatter():
-                self._write(node, node.axes, node.index, node.value, node.when & in_range(node.index, node.base.shape))
+            case Map() | Scatter():
+                if points(node.axes) != 0:
+                    self._write(Nest.of(node))
             case Check():
                 self.plan.messages.append(": ".join((*node.origin[-1:], node.message)))
                 self._report(node, 0, const(len(self.plan.messages), DType.INT64), ~node.value)
@@ -74,19 +116,20 @@ class _Lowering:
                 self.steps = self.plan.segments[-1].steps
             case Loop():
                 proceed = self.layouts.place(node.initial[0]).buffer if node.conditional else None
-                self._loops.append((node, self.steps))
-                body = self._nested(node.body)
-                self._loops.pop()
+                body = self._nested(partial(self._block, node.body), partial(_is_invariant, loop=node))
                 self.steps.append(Repeat(node.counter, proceed, body))
             case Branch():
-                arms = [self._nested(arm) for arm in node.blocks()]
+                arms = [self._nested(partial(self._block, arm)) for arm in node.blocks()]
                 self.steps.append(Choose(self.layouts.place(node.condition).buffer, *arms))
             case _:
                 raise CompilerFault(f"cannot lower {type(node).__name__}")
 
+    def _add(self, kernel: Kernel) -> None:
+        self.steps.append(kernel if self.machine.has_functions else legalize(kernel))
+
     def _report(self, node: Node, slot: int, value: Scalar, when: Scalar) -> None:
         value, when = self._plain((value, when), ())
-        self.steps.append(legalize(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin)))
+        self._add(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin))
 
     def _stage(self, axes: Axes, value: Scalar, origin: tuple[str, ...]) -> Tensor:
         node = Map((Tensor(tuple(axis.extent for axis in axes), value.dtype),), axes, value, origin=origin)
@@ -96,7 +139,7 @@ class _Lowering:
             self.layouts.place(node.output)
             # What does not change from round to round is prepared once, ahead of the loop.
             here = self.steps
-            self.steps = next((steps for loop, steps in self._loops if _is_invariant(node, loop)), here)
+            self.steps = next((steps for is_invariant, steps in self._loops if is_invariant(node)), here)
             self._node(node)
             self.steps = here
         return node.output
@@ -108,53 +151,96 @@ class _Lowering:
         innermost += tuple(expr.axes[-1] for expr in walk(exprs) if isinstance(expr, Reduce))
         return in_reductions(self.layouts.to_reads(exprs, innermost), merge_axes)
 
-    def _write(self, node: Map | Scatter, axes: Axes, index: Shape, value: Scalar, when: Scalar) -> None:
-        if points(axes) == 0:
-            return
-        layouts, in_order = self.layouts, ordered_axes(node)
-        exprs = substitute_all((value, when, *index), {axis: 0 for axis in axes if axis.extent == 1})
-        serial = tuple(axis for axis in axes if axis.extent != 1 and axis in in_order)
-        axes = tuple(axis for axis in axes if axis.extent != 1)
-        if not serial:
-            axes, exprs = split_axes(axes, in_reductions(exprs, split_axes))
-        value, when, *positions = exprs
+    def _spread(self, counter: Axis, nests: Sequence[Nest]) -> None:
+        """Lowers one tile's nests. What they and their staging write, except the last one's targets, is private."""
+        local = {nest.output for nest in nests[:-1]}
+        started = next(serials)
 
-        def stage(axes: Axes, value: Scalar) -> Tensor:
-            return self._stage(axes, value, node.origin)
+        def is_invariant(node: Node) -> bool:
+            is_earlier = all(tensor.serial < started and tensor not in local for tensor in node.inputs)
+            return is_earlier and counter not in node.symbols()
 
-        if self.machine.gathers_slowly and isinstance(node, Map) and not serial and not contains([value], Contract):
-            value = gathers.along_shared_axis(axes, value, layouts, stage)
-        product = None if serial else products.recognise(axes, (value, when), layouts, self.machine)
-        if not layouts.is_placed(node.output):
-            preferred = product.order if product else layouts.by_stride(axes, [value])
-            layouts.place(node.output, _dimension_order(positions, preferred))
-        target = layouts.place(node.output)
-        axes = layouts.by_stride(axes, [node.output[positions]]) if isinstance(node, Map) or not serial else axes
-        exprs = (target.offset(tuple(positions)), value, when)
+        self._is_spread = True
+        steps = self._nested(lambda: list(map(self._write, nests)), is_invariant)
+        self._is_spread = False
+        written = {store.buffer for kernel in kernels_in(steps) for store in kernel.stores}
+        shared = {self.layouts.place(write.target.tensor).buffer for write in nests[-1].writes}
+        self.steps.append(Spread(counter, frozenset(written - shared), steps))
 
-        # Vectors run along a product's columns. If the target does not, a second kernel transposes.
-        if product and self.machine.panel_width(product.contraction.dtype, 1) and axes[-1] not in product.columns:
-            product.arrange(layouts.by_stride(axes, [product.left]))
-            sums = stage(product.order, product.contraction.results()[0])[product.order]
-            exprs, product = rewrite(exprs, lambda expr: (sums,) if isinstance(expr, Contract) else None), None
-
-        inner: Axes = ()
-        if product:
-            product.arrange(axes)
-            grid, exprs = products.schedule(product, exprs, layouts, self.machine, stage)
+    def _winograd(self, nest: Nest, product: products.Product) -> bool:
+        layouts, stage = self.layouts, partial(self._stage, origin=nest.origin)
+        target, cache = nest.writes[0].target, self.machine.cache_bytes
+        if not cache or self._is_spread or len(nest.writes) > 1 or nest.combine:
+            return False
+        # Redoing it must find its inputs as they were.
+        if any(layouts.share_storage(load.tensor, target.tensor) for load in loads(nest.values())):
+            return False
+        if (found := winograd(nest, product, layouts, stage)) is None:
+            return False
+        self._write(Nest((), (Write(Load(found.flag, ()), FALSE),), nest.origin))
+        if (sizes := found.block(cache)) and (tiles := tiled(found.chain, sizes)):
+            self._spread(*tiles)
         else:
-            exprs = self._plain(exprs, axes[-1:])
-            rows = set(axes).difference(serial) if serial else row_axes(axes, exprs)
-            grid, exprs = merge_axes(tuple(axis for axis in axes if rows is None or axis in rows), exprs)
-            inner, exprs = merge_axes(serial or tuple(a for a in axes if rows is not None and a not in rows), exprs)
+            for each in found.chain:
+                self._write(each.simplified())
+        direct = self._nested(lambda: self._product(nest, product))
+        self.steps.append(Choose(layouts.place(found.flag).buffer, direct, ()))
+        return True
 
-        offset, value, when = exprs
-        previous = None
-        if isinstance(node, Scatter) and node.combine:
-            previous = Variable(value.dtype)
-            value = apply(node.combine, previous, value)
-        store = Store(target.buffer, offset, value, when, previous)
-        self.steps.append(legalize(Kernel(grid, inner, (store,), bool(serial), node.origin)))
+    def _write(self, nest: Nest) -> None:
+        if not nest.writes:
+            return
+        layouts, stage = self.layouts, partial(self._stage, origin=nest.origin)
+        (target, value, when), is_single = nest.writes[0], len(nest.writes) == 1 and not nest.serial
+        if self.machine.gathers_slowly and is_single and when is TRUE and not contains([value], Contract):
+            nest = nest.over(nest.axes, (target, gathers.along_shared_axis(nest.axes, value, layouts, stage), when))
+        product = None if nest.serial else products.recognise(nest.axes, nest.values(), layouts, self.machine)
+        for write in nest.writes:
+            if not layouts.is_placed(write.target.tensor):
+                preferred = product.order if product else layouts.by_stride(nest.axes, [write.value])
+                order = None if nest.is_arranged else _dimension_order(write.target.index, preferred)
+                layouts.place(write.target.tensor, order)
+        if not nest.serial or scan_axes(nest.values()):
+            nest = replace(nest, axes=layouts.by_stride(nest.axes, [target]))
+        if not product:
+            nest = _sharing_windows(nest) if self.machine.cache_bytes and is_single else nest
+            return self._kernel(nest, *self._loops_of(nest))
+        # Vectors run along a product's columns. If the target does not, a second kernel transposes.
+        if self.machine.panel_width(product.contraction.dtype, 1) and nest.axes[-1] not in product.columns:
+            product.arrange(layouts.by_stride(nest.axes, [product.left]))
+            sums = stage(product.order, product.contraction.results()[0])[product.order]
+            exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
+            nest = nest.over(nest.axes, exprs)
+            return self._kernel(nest, *self._loops_of(nest))
+        product.arrange(nest.axes)
+        if not self._winograd(nest, product):
+            self._product(nest, product)
+
+    def _addressed(self, nest: Nest) -> Exprs:
+        """Its expressions, with an offset in place of each target."""
+        place = self.layouts.place
+        return tuple(part for at, *rest in nest.writes for part in (place(at.tensor).offset(at.index), *rest))
+
+    def _product(self, nest: Nest, product: products.Product) -> None:
+        stage = partial(self._stage, origin=nest.origin)
+        grid, exprs = products.schedule(product, self._addressed(nest), self.layouts, self.machine, stage)
+        self._kernel(nest, grid, (), exprs)
+
+    def _loops_of(self, nest: Nest) -> tuple[Axes, Axes, Exprs]:
+        axes, serial = nest.axes, nest.serial
+        exprs = self._plain(self._addressed(nest), axes[-1:])
+        rows = set(axes).difference(serial) if serial else row_axes(axes, exprs)
+        grid, exprs = merge_axes(tuple(axis for axis in axes if rows is None or axis in rows), exprs)
+        inner, exprs = merge_axes(serial or tuple(a for a in axes if rows is not None and a not in rows), exprs)
+        return grid, inner, exprs
+
+    def _kernel(self, nest: Nest, grid: Axes, inner: Axes, exprs: Exprs) -> None:
+        stores = []
+        for write, offset, value, when in zip(nest.writes, exprs[::3], exprs[1::3], exprs[2::3], strict=True):
+            previous = Variable(value.dtype) if nest.combine else None
+            value = apply(nest.combine, previous, value) if nest.combine and previous is not None else value
+            stores.append(Store(self.layouts.place(write.target.tensor).buffer, offset, value, when, previous))
+        self._add(Kernel(grid, inner, tuple(stores), bool(nest.serial), nest.origin))
 
 
 def _is_invariant(node: Node, loop: Loop) -> bool:

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ..ir.dtypes import DType
+from ..ir.graph import Block
 from ..ir.index import Size
 from ..ir.loops import Contract
 
 
 class Machine(Protocol):
+    @property
+    def stages(self) -> Sequence[Callable[[Block], Block]]:
+        """The passes that it wants after fusion."""
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether it has instructions for some of the math library, and so legalizes its kernels itself."""
+
     @property
     def nests_products(self) -> bool:
         """Whether a product's left operand may hold reductions over another product."""
@@ -18,11 +28,18 @@ class Machine(Protocol):
     def gathers_slowly(self) -> bool:
         """Whether reading a vector from scattered places costs many times a contiguous read."""
 
+    @property
+    def cache_bytes(self) -> int | None:
+        """The memory that one thread has close at hand, on a machine whose threads take whole tiles of work."""
+
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""
 
-    def multiplies_bytes(self, contraction: Contract) -> bool:
-        """Whether it has an instruction that adds four products of an unsigned and a signed byte, for these types."""
+    def multiplies_words(self, contraction: Contract) -> bool:
+        """Whether one instruction adds all the products of two 32-bit words of these types.
+
+        Of two words of bytes, the first must be unsigned.
+        """
 
     def panel_width(self, dtype: DType, columns: Size) -> int | None:
         """How many columns of the right operand it wants side by side in memory.

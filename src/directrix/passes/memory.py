@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
 from ..ir.index import Size, ceil_div, greatest, typical
-from ..ir.kernel import Buffer, Plan, Step, buffers_in
+from ..ir.kernel import Buffer, Kernel, Plan, Spread, Step, buffers_in, steps_in
 
 ALIGNMENT = 128
 
@@ -31,29 +31,51 @@ def _take(vacant: list[_Slot], estimate: int) -> _Slot | None:
     return slot
 
 
+def _last_uses(steps: Sequence[Step]) -> dict[Buffer, Step]:
+    return {buffer: step for step in steps for buffer in buffers_in(step)}
+
+
+def _pack(steps: Sequence[Step], unplaced: set[Buffer], last: dict[Buffer, Step]) -> tuple[dict[Buffer, Size], Size]:
+    """The offset of each unplaced buffer that `steps` use, and the bytes that they all take."""
+    homes: dict[Buffer, _Slot] = {}
+    vacant: list[_Slot] = []
+    for step in steps:
+        used = dict.fromkeys(buffers_in(step))
+        for buffer in filter(unplaced.__contains__, used):
+            estimate = typical(_bytes(buffer))
+            slot = homes[buffer] = _take(vacant, estimate) or _Slot()
+            slot.tenants.append(buffer)
+            slot.estimate = max(slot.estimate, estimate)
+            unplaced.remove(buffer)
+        vacant += (homes[buffer] for buffer in used if buffer in homes and last[buffer] is step)
+    offsets: dict[Buffer, Size] = {}
+    end: Size = 0
+    for slot in dict.fromkeys(homes.values()):
+        offsets.update(dict.fromkeys(slot.tenants, end))
+        end = end + ceil_div(reduce(greatest, dict.fromkeys(map(_bytes, slot.tenants))), ALIGNMENT) * ALIGNMENT
+    return offsets, end
+
+
+def _spreads(steps: Sequence[Step]) -> Iterator[Spread]:
+    for step in steps:
+        if not isinstance(step, Kernel):
+            yield from [step] if isinstance(step, Spread) else _spreads(steps_in(step))
+
+
 def plan_memory(plan: Plan) -> Plan:
     steps = [step for segment in plan.segments for step in segment.steps]
-    used = {step: list(dict.fromkeys(buffers_in(step))) for step in steps}
-    dies_after: dict[Step, list[Buffer]] = defaultdict(list)
-    for buffer, last in {buffer: step for step in steps for buffer in used[step]}.items():
-        dies_after[last].append(buffer)
+    in_scratch: dict[Buffer, tuple[Buffer, Size]] = {}
+    for spread in _spreads(steps):
+        offsets, each = _pack(spread.steps, set(spread.private), _last_uses(spread.steps))
+        spread.scratch.length = each * plan.threads
+        in_scratch.update((buffer, (spread.scratch, each * plan.thread + at)) for buffer, at in offsets.items())
 
-    placed = {*plan.inputs, *plan.outputs, plan.status}
+    last = _last_uses(steps)
+    unplaced = {buffer for buffer in last if buffer.contents is None} - {*plan.inputs, *plan.outputs, plan.status}
     for segment in plan.segments:
-        homes: dict[Buffer, _Slot] = {}
-        vacant: list[_Slot] = []
-        for step in segment.steps:
-            for buffer in used[step]:
-                if buffer not in placed and buffer.contents is None:
-                    estimate = typical(_bytes(buffer))
-                    slot = homes[buffer] = _take(vacant, estimate) or _Slot()
-                    slot.tenants.append(buffer)
-                    slot.estimate = max(slot.estimate, estimate)
-                    placed.add(buffer)
-            vacant += (homes[buffer] for buffer in dies_after[step] if buffer in homes)
-        end: Size = 0
-        for slot in dict.fromkeys(homes.values()):
-            plan.places.update(dict.fromkeys(slot.tenants, (segment.workspace, end)))
-            end = end + ceil_div(reduce(greatest, dict.fromkeys(map(_bytes, slot.tenants))), ALIGNMENT) * ALIGNMENT
-        segment.workspace.length = end
+        offsets, segment.workspace.length = _pack(segment.steps, unplaced, last)
+        plan.places.update((buffer, (segment.workspace, offset)) for buffer, offset in offsets.items())
+    for buffer, (scratch, offset) in in_scratch.items():
+        workspace, start = plan.places[scratch]
+        plan.places[buffer] = workspace, start + offset
     return plan

@@ -54,13 +54,13 @@ def split_axes(axes: Axes, exprs: Exprs) -> tuple[Axes, Exprs]:
     return axes, exprs
 
 
-def _indices(exprs: Exprs) -> list[Size]:
+def indices(exprs: Sequence[Any]) -> list[Index]:
     return [expr for expr in walk(exprs, lambda expr: not isinstance(expr, Index)) if isinstance(expr, Index)]
 
 
 def are_adjacent(outer: Axis, inner: Axis, exprs: Exprs) -> bool:
     """Whether every index sees the two axes as one."""
-    for index in _indices(exprs):
+    for index in indices(exprs):
         step, stride = slope(index, inner), slope(index, outer)
         if step is None or stride is None or stride != step * inner.extent or {outer, inner} & free(step):
             return False

@@ -6,15 +6,16 @@ import os
 import sys
 from collections.abc import Callable
 
+from ..ir.dtypes import DType
 from ..ir.graph import Block
 from ..ir.kernel import Plan
 from ..ir.printer import show
 from ..ir.verify import verify
-from .attention import fuse_attention
 from .fuse import fuse
 from .lower import lower
 from .machine import Machine
 from .memory import plan_memory
+from .precision import narrow_products
 from .simplify import simplify
 from .sorting import expand_sorts
 from .split import split_long_reductions
@@ -40,10 +41,13 @@ def optimize(program: Block) -> Block:
     return program
 
 
-def make_plan(program: Block, machine: Machine) -> Plan:
+def make_plan(program: Block, machine: Machine, half: DType | None = None) -> Plan:
+    """With `half`, products may round their operands to that type."""
     program = optimize(program)
-    if machine.nests_products:
-        program = _verified("fuse_attention", fuse_attention(program))
+    if half:
+        program = _verified("narrow_products", narrow_products(program, half))
+    for stage in machine.stages:
+        program = _verified(stage.__name__, stage(program))
     plan = plan_memory(lower(program, machine))
     trace("plan", lambda: show(plan))
     return plan

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from ..ir.dtypes import DType
@@ -24,7 +25,7 @@ from .nest import Axes, Exprs, are_adjacent, flatten_axes
 
 _FEWEST_COLUMNS = 4
 _SHORT_DEPTH = 16
-_WORD = 4
+_WORD_BYTES = 4
 _MOST_FIELDS = 8
 _WIDEST_BOX = 1 << 32
 
@@ -115,11 +116,12 @@ def _stage_left(product: Product, stage: Stage) -> Scalar:
     left, depth, axes = product.left, product.contraction.axes, product.left_axes
     load: Any = left
     guard: Scalar = TRUE
+    casts: list[DType] = []
     while isinstance(load, Apply):
         if load.operation == "select" and load.operands[2] is const(0, load.dtype) and not loads(load.operands[:1]):
             guard, load = guard & load.operands[0], load.operands[1]
-        elif load.operation == "cast" and load.dtype is left.dtype:
-            load = load.operands[0]
+        elif load.operation == "cast":
+            casts, load = [load.dtype, *casts], load.operands[0]
         else:
             break
     ranges: list[Any] = [_range(at, axes) for at in getattr(load, "index", ())]
@@ -136,7 +138,7 @@ def _stage_left(product: Product, stage: Stage) -> Scalar:
 
     order = sorted(range(len(box)), key=nesting)
     element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
-    staged = stage(tuple(box[at] for at in order), element.to(left.dtype))
+    staged = stage(tuple(box[at] for at in order), reduce(Scalar.to, casts, element))
     return select(guard, staged[[load.index[at] - ranges[at][0] for at in order]], 0)
 
 
@@ -147,14 +149,24 @@ def _ready_left(product: Product, layouts: Layouts, width: int, stage: Stage) ->
         product.left = _stage_windows(product, stage)
 
 
-def _ready_bytes(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
-    """Splits the contraction into words, and returns the axis of the bytes within one. They lie side by side."""
+def _fills_words(product: Product, layouts: Layouts) -> bool:
+    """Whether the depth is worth cutting into words."""
+    last = layouts.by_stride(product.contraction.axes, [product.left])[-1]
+    return product.left.dtype.is_integer or typical(last.extent) >= _SHORT_DEPTH
+
+
+def _ready_words(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
+    """Splits the contraction into words, and returns the axis of the elements within one. They lie side by side."""
     _ready_left(product, layouts, width, stage)
     *outer, last = layouts.by_stride(product.contraction.axes, [product.left])
-    word, byte = Axis(ceil_div(last.extent, _WORD)), Axis(_WORD)
-    position = word * _WORD + byte
+    count = _WORD_BYTES // product.left.dtype.bytes
+    word, byte = Axis(ceil_div(last.extent, count)), Axis(count)
+    position = word * count + byte
     product.left, right = substitute_all((product.left, product.right), {last: position})
-    product.right = select(reaches(last.extent - 1, position), right, 0)
+    exists = reaches(last.extent - 1, position)
+    product.right = select(exists, right, 0)
+    if product.left.dtype.is_float:  # Zero times what lies beyond might be NaN.
+        product.left = select(exists, product.left, 0)
     product.contraction = Contract((*outer, word, byte), product.left, product.right, product.contraction.dtype)
     (read,) = layouts.to_reads([product.left], guards_eagerly=True)
     if not isinstance(read, Read) or slope(read.offset, byte) != 1 or {word, byte} & read.when.free:
@@ -192,11 +204,11 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
     """The grid (batch, row, column) and `exprs` over it, with loads turned into reads."""
     loop = product.contraction
     width = machine.panel_width(loop.dtype, points(product.columns))
-    in_bytes = bool(width) and machine.multiplies_bytes(loop)
+    in_words = bool(width) and machine.multiplies_words(loop) and _fills_words(product, layouts)
     in_word = _within_word(product) if width else ()
     is_packed = bool(in_word) if width else unpacks(product.right)
-    if in_bytes:
-        in_word = (_ready_bytes(product, layouts, width, stage),)
+    if width and in_words:
+        in_word, is_packed = (_ready_words(product, layouts, width, stage),), False
     elif width:
         product.left, product.right = product.left.to(loop.dtype), product.right.to(loop.dtype)
         _ready_left(product, layouts, width, stage)
@@ -226,7 +238,7 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
         right = stage(by_column + summed, right)[by_column + summed]
 
     excess: Scalar = const(0, loop.dtype)
-    if in_bytes:
+    if in_words and loop.dtype.is_integer:
         # The instruction wants the left operand unsigned. What adding 128 to it adds to each column is taken off again.
         left = (left ^ -128).reinterpret(DType.UINT8)
         sums = Reduce(summed + in_word, (product.right.to(loop.dtype) * 128,), monoid("add", loop.dtype))

@@ -24,9 +24,10 @@ def multiply_adds(step: Step) -> Size:
 
 def traffic(step: Step) -> Size:
     """The bytes that it must read or write at least once."""
+    if isinstance(step, Choose):
+        return least(*(total(map(traffic, arm)) for arm in (step.if_true, step.if_false)))
     if not isinstance(step, Kernel):
-        private = getattr(step, "private", ())
-        return total(_sure(each.length) * each.dtype.bytes for each in set(buffers_in(step)).difference(private))
+        return total(_sure(each.length) * each.dtype.bytes for each in set(buffers_in(step)))
     accesses = [(read.buffer, read.free) for read in step.reads]
     accesses += ((store.buffer, frozenset(step.grid + step.inner)) for store in step.stores)
     touched = {

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from ..backends.device import HEADER, Progress, Target
 from ..backends.frame import FrameLayout
 from ..ir.index import LARGEST_SIZE, Symbol
 from ..ir.kernel import buffers_in
 from ..passes.pipeline import make_plan
-from ..passes.precision import narrow_products
 from .executable import Executable, Output, Segment
 from .tracing import Trace
 from .weights import Weights
@@ -26,9 +28,22 @@ def _guard(trace: Trace, frame: FrameLayout) -> str:
     return " and ".join(claims) or "True"
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Compiling makes millions of objects and few cycles, so looking for those would take a seventh of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights, progress: Progress) -> Executable:
-    program = narrow_products(trace.program, target.half) if is_half and target.half else trace.program
-    plan = make_plan(program, target.machine())
+    program = trace.program
+    plan = make_plan(program, target.machine(), target.half if is_half else None)
     given = {size: at for at, size in reversed(list(enumerate(trace.facts.values()))) if isinstance(size, Symbol)}
     frame = FrameLayout(plan, given, len(trace.facts))
     constants = plan.constants()
@@ -47,11 +62,11 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
     outputs = (
         Output(
             frame.addresses[buffer],
-            traced.element_type,
+            tensor.element_type,
             f"({''.join(f'{frame.formula(size)},' for size in tensor.shape)})",
             first_use.get(buffer, len(plan.segments) - 1),
         )
-        for buffer, tensor, traced in zip(plan.outputs, program.results, trace.program.results, strict=True)
+        for buffer, tensor in zip(plan.outputs, program.results, strict=True)
     )
     segments = (
         Segment(

@@ -99,7 +99,7 @@ class Execution:
                     memory = inputs[updated] if updated is not None else provide(at, shape) if provide else None
                     outputs[at] = empty(shape, dtype.in_memory) if memory is None else memory
                     frame[slot] = queue.receive(slot, outputs[at], actions, downloads)
-            frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](sizes))
+            frame[segment.workspace_slot] = self._workspace(number, variant.workspace_bytes[number](frame))
             actions.append(launchers[number])
             if segment.measure_slot is not None:
                 self.perform([*actions, *queue.wait])

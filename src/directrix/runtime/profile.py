@@ -64,7 +64,9 @@ class _StepwiseTarget(_Proxy):
 class _TimingQueue(_Proxy):
     def launcher(self, code: Any, segment: int, frame: np.ndarray) -> Action:
         loaded, steps = code
-        own = [(step, self.inner.launcher(loaded, at, frame)) for at, step in enumerate(steps) if step.segment == segment]
+        own = [
+            (step, self.inner.launcher(loaded, at, frame)) for at, step in enumerate(steps) if step.segment == segment
+        ]
         formulas, wait = [compile(step.work, "work", "eval") for step, _ in own], self.inner.wait
 
         def launch() -> None:

@@ -172,7 +172,7 @@ class Emitter(Evaluator[Value]):
     def is_vector(self, *exprs: Any) -> bool:
         return self.lanes(*exprs) > 1
 
-    def _all(self, conditions: Sequence[Value | None]) -> Value | None:
+    def _all(self, conditions: Sequence[Value | None]) -> Any:
         result = None
         for condition in filter(None, conditions):
             result = self.code.binary("and", result, condition) if result else condition
@@ -225,8 +225,11 @@ class Emitter(Evaluator[Value]):
 
     def store(self, store: Store, offset: Size, value: Scalar, when: Scalar) -> None:
         """Emits `store`, with the given forms of its expressions."""
+        if store.previous is None and self.is_vector(when) and not self.is_vector(offset, value):
+            with self.code.when(self.code.any_lane(self._all([self(when), self._mask]))), self.scope({}):
+                return self.store(store, offset, value, TRUE)
         old = {} if store.previous is None else {store.previous: self._read(store.buffer, offset, when)}
-        with self.scope(old):
+        with self.scope(old) if old else nullcontext():
             lanes = self.lanes(offset, value, when)
             stored = self.code.convert("zext", self(value), memory_type(value.dtype))
         address, shared, mask, places = self._locate(store.buffer, offset, when, lanes)

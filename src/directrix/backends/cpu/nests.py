@@ -8,9 +8,11 @@ from typing import Any
 from ...ir.expr import substitute_all
 from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points
 from ...ir.kernel import Kernel
+from ...ir.scalar import reaches
 from ...passes.nest import flatten_axes
 from .assembler import Value
 from .expressions import Emitter, Exprs
+from .margins import Middle, middle_of
 from .rows import with_shared_rows
 from .tiles import CpuMachine
 from .vectorize import kernel_vector_axis, lanes_for, work
@@ -36,6 +38,21 @@ class NestKernel:
 
     def _lanes_of(self, axis: Axis) -> int:
         return self.lanes if self._is_vector(axis) else 1
+
+    def _with_margins(self, emitter: Emitter, exprs: Exprs, middle: Middle, span: Any, body: Any) -> list[Value]:
+        block, lane = Axis(self.length), Axis(self.lanes)
+        start = block * self.lanes
+        general, plain = (substitute_all(each, {self.last: start + lane}) for each in (exprs, middle.exprs))
+        is_inside = reaches(start, middle.start) & reaches(middle.stop, start + self.lanes)
+
+        def one_block(*_: Any) -> Sequence[Value]:
+            with emitter.when(is_inside), emitter.in_lanes(lane):
+                body(plain)
+            with emitter.when(~is_inside), emitter.in_lanes(lane, self.last.extent - start):
+                body(general)
+            return []
+
+        return emitter.loop(block, general + plain, one_block, span=span)
 
     def emit(self, emitter: Emitter, first: Size, last: Size) -> None:
         kernel, row, length = self.kernel, self.row, self.length
@@ -69,6 +86,8 @@ class NestKernel:
         def along_row(exprs: Exprs, _: Any) -> Sequence[Value]:
             span = (Greatest(first - row * length, 0), Least(last - row * length, length))
             lanes = self._lanes_of(self.last)
+            if lanes > 1 and not self.inner and (middle := middle_of(self.last, exprs, lanes)):
+                return self._with_margins(emitter, exprs, middle, span, inner_loops)
             return emitter.vector_loop(self.last, lanes, exprs, lambda exprs, _: inner_loops(exprs), span=span)
 
         exprs = substitute_all((*kernel.expressions(), *kernel.scans), self.positions)

@@ -40,9 +40,9 @@ class ProductKernel:
         self.kernel, self.product = kernel, kernel.product
         self.batch, self.row, self.column = kernel.grid
         self.tap, self.depth, *in_word = self.product.axes
-        # With bytes or packed weights, the depth counts words. A word of bytes is loaded from its first one.
-        self.fields = in_word if self.product.dtype.is_float else []
-        self.per_word = 4 if in_word and not self.fields else 1
+        # With narrow operands or packed weights, the depth counts words. A word is loaded from its first element.
+        self.fields = in_word if self.product.left.dtype is self.product.dtype else []
+        self.per_word = 1 if self.fields else typical(points(in_word))
         self.left, self.right = (
             _main_read(substitute(side, dict.fromkeys(in_word, 0))) for side in (self.product.left, self.product.right)
         )
@@ -65,7 +65,8 @@ class ProductKernel:
             self.block_steps = ceil_div(self.steps, ceil_div(self.steps, self.block_steps))
         self.block = Axis(greatest(ceil_div(self.steps, self.block_steps), 1))
 
-        self.is_resident = typical(points((self.column, self.tap, self.depth))) * dtype.bytes <= _RESIDENT_BYTES
+        in_use = (self.column, self.tap, self.depth, *([] if self.right.buffer.contents is None else [self.batch]))
+        self.is_resident = typical(points(in_use)) * dtype.bytes <= _RESIDENT_BYTES
         self.tiles = ceil_div(self.row.extent, self.height)
         panels = self.batch.extent * self.panel.extent
         # More runs balance the threads better, but a short one cannot hide the fetching of its panel.
@@ -227,7 +228,10 @@ class ProductKernel:
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         code = self.emitter.code
-        if self.per_word > 1:
+        if self.per_word == 2:
+            pairs = (code.make(f"bitcast {w} to <{2 * self.lanes} x bfloat>", "bfloat", 2 * self.lanes) for w in (a, b))
+            return code.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", [total, *pairs], total)
+        if self.per_word == 4:
             unsigned, signed = (
                 code.make(f"bitcast {word} to <{4 * self.lanes} x i8>", "i8", 4 * self.lanes)
                 for word in (code.binary("xor", a, 0x80808080), b)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 
+from ...ir.dtypes import DType
 from ...ir.errors import Error
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 # Best first.
 INSTRUCTION_SETS = {
+    "avx512bf16": InstructionSet("x86_64", "x86-64-v4", (*_AVX512, "avx512vnni", "avx512bf16"), 64, 32),
     "avx512vnni": InstructionSet("x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 64, 32),
     "avx512": InstructionSet("x86_64", "x86-64-v4", _AVX512, 64, 32),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _AVX2, 32, 16),
@@ -55,7 +57,6 @@ def host_instruction_sets() -> list[str]:
 @dataclass(frozen=True)
 class CpuTarget:
     instruction_set: str
-    half = None
 
     def __post_init__(self) -> None:
         if self.instruction_set not in INSTRUCTION_SETS:
@@ -64,6 +65,10 @@ class CpuTarget:
     @property
     def traits(self) -> InstructionSet:
         return INSTRUCTION_SETS[self.instruction_set]
+
+    @property
+    def half(self) -> DType | None:
+        return DType.BFLOAT16 if "avx512bf16" in self.traits.needs else None
 
     @property
     def triple(self) -> str:

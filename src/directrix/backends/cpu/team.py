@@ -80,7 +80,7 @@ run:
   %arguments = load ptr, ptr %team.arguments
   %tasks = load i64, ptr %team.tasks
   %task = sub i64 %end, %remaining
-  call void %kernel(ptr %arguments, i64 %task, i64 %tasks)
+  call void %kernel(ptr %arguments, i64 %task, i64 %tasks, i64 %me)
   %finished.next = add i64 %finished, 1
   br label %look
 exhausted:
@@ -92,7 +92,7 @@ report:
   ret void
 }}
 
-; Returns when `kernel` has run for each of `tasks`.
+; Returns when `kernel` has run for each of `tasks`. It is also told the number of the member that runs it.
 define void @share(ptr %team, ptr %kernel, ptr %arguments, i64 %tasks) nounwind {{
 entry:
   {fields}
@@ -103,7 +103,7 @@ enlist:
   %won = extractvalue {{i64, i1}} %attempt, 1
   br i1 %won, label %post, label %alone
 alone:
-  call void %kernel(ptr %arguments, i64 0, i64 1)
+  call void %kernel(ptr %arguments, i64 0, i64 1, i64 0)
   ret void
 post:
   store ptr %kernel, ptr %team.kernel

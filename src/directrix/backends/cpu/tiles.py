@@ -14,12 +14,20 @@ _TALLEST_PACKED = 4  # Expanding the weights takes registers too.
 # The time per multiplication of a tile that is this many vectors wide. Narrow tiles load more for each.
 _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 
+_DOT_INSTRUCTIONS = {
+    (DType.INT8, DType.INT8, DType.INT32): "avx512vnni",
+    (DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32): "avx512bf16",
+}
+
 
 @dataclass(frozen=True)
 class CpuMachine:
     traits: InstructionSet
+    stages = ()
+    has_functions = False
     nests_products = False
     gathers_slowly = True
+    cache_bytes = 1 << 19
 
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes
@@ -27,9 +35,9 @@ class CpuMachine:
     def has_product(self, contraction: Contract) -> bool:
         return True
 
-    def multiplies_bytes(self, contraction: Contract) -> bool:
-        types = (contraction.left.dtype, contraction.right.dtype, contraction.dtype)
-        return "avx512vnni" in self.traits.needs and types == (DType.INT8, DType.INT8, DType.INT32)
+    def multiplies_words(self, contraction: Contract) -> bool:
+        needed = _DOT_INSTRUCTIONS.get((contraction.left.dtype, contraction.right.dtype, contraction.dtype))
+        return needed in self.traits.needs
 
     def panel_width(self, dtype: DType, columns: Size) -> int:
         lanes = self.lanes(dtype)

@@ -27,7 +27,7 @@ def _crossing(kernel: Kernel, read_axis: Axis, write_axis: Axis) -> list[Read]:
 
 def transposed_axes(kernel: Kernel) -> tuple[Axis, Axis] | None:
     """The axis that the kernel reads along and the one that it writes along, if it suits tiles."""
-    if kernel.inner or any(isinstance(expr, Looping) for expr in kernel.subexpressions):
+    if kernel.inner or len(kernel.stores) > 1 or any(isinstance(expr, Looping) for expr in kernel.subexpressions):
         return None
     long = [axis for axis in kernel.grid if typical(axis.extent) >= _SHORTEST]
     pairs = ((a, b) for b in long if slope(kernel.stores[0].offset, b) == 1 for a in long if a is not b)

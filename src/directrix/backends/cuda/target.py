@@ -37,6 +37,7 @@ class CudaTarget:
     has_functions = False
     nests_products = True
     gathers_slowly = False
+    cache_bytes = None
 
     def __post_init__(self) -> None:
         if self.capability not in _GENERATIONS:
@@ -60,7 +61,7 @@ class CudaTarget:
         tensor_core_types = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.INT8)
         return operand is contraction.right.dtype and operand in tensor_core_types and contraction.dtype.bits == 32
 
-    def multiplies_bytes(self, contraction: Contract) -> bool:
+    def multiplies_words(self, contraction: Contract) -> bool:
         return False
 
     def panel_width(self, dtype: DType, columns: Size) -> None:

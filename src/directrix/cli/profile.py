@@ -1,0 +1,1 @@
+"""The command that times a model kernel by kernel."""

@@ -1,0 +1,134 @@
+"""Decides which runs of nodes are computed tile by tile, and how large their tiles are.
+
+That is what fuses attention on a CPU, and the expansion, depthwise convolution and projection of a mobile network.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..ir.expr import walk
+from ..ir.graph import Block, Constant, Map, Node, loads
+from ..ir.index import Axis, ceil_div, points, typical
+from ..ir.loops import Contract, Fold, Reduce, Scan
+from .layout import Layouts
+from .tiling import tiled
+from .writes import Nest
+
+_FEWEST_TILES = 8
+_LONGEST_CHAIN = 4
+_DENSE_DEPTH = 64
+# In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to do one step of
+# any other loop, and to start a kernel.
+_BYTE_COST, _STEP_COST, _START_COST = 1.5, 2, 2000
+
+
+def _bytes(tensor: Any) -> int:
+    return typical(tensor.size) * tensor.dtype.bytes
+
+
+def _is_dense_window(loop: Any) -> bool:
+    """Such a convolution gains more from a Winograd transform, which makes tiles of its own."""
+    return isinstance(loop, Contract) and len(loop.axes) > 1 and typical(points(loop.axes)) >= 3 * _DENSE_DEPTH
+
+
+def _can_join(node: Node) -> bool:
+    exprs = list(walk(node.expressions()))
+    is_plain = not any(isinstance(expr, Scan | Fold) or _is_dense_window(expr) for expr in exprs)
+    return isinstance(node, Map) and node.output.size != 0 and is_plain
+
+
+def runs(block: Block, cache_bytes: int) -> Iterator[list[Any]]:
+    """The block's nodes in groups. Within one, each node's result is large, and only the next node reads it."""
+    uses, run = block.uses(), []
+    for node in block.nodes:
+        if isinstance(node, Constant):
+            yield [node]
+            continue
+        last: Any = run[-1] if run else None
+        is_link = last and _can_join(last) and _can_join(node) and last.output in node.inputs and uses[last.output] == 1
+        if run and not (is_link and 2 * _bytes(last.output) >= cache_bytes):
+            yield run
+            run = []
+        run.append(node)
+    yield from [run] if run else []
+
+
+def _work(nest: Nest, layouts: Layouts, cache_bytes: int) -> float:
+    work = _START_COST + _STEP_COST * typical(points(nest.axes))
+    for loop in walk(nest.values()):
+        if isinstance(loop, Contract | Reduce):
+            own = {*nest.axes, *loop.axes}
+            steps = typical(points(loop.free & own)) * typical(points(loop.axes))
+            work += steps * (1 if isinstance(loop, Contract) else _STEP_COST)
+        if isinstance(loop, Contract):
+            # Each tile packs a variable operand again, and fetches large weights again.
+            sizes = [typical(points(side.free & own)) * side.dtype.bytes for side in (loop.left, loop.right)]
+            is_resident = layouts.is_constant(loop.right) and sizes[1] < cache_bytes
+            work += 0 if is_resident else _BYTE_COST * sizes[1]
+    return work
+
+
+def _divisible_axes(chain: Sequence[Nest], layouts: Layouts) -> list[Axis]:
+    """The axes of the last nest along which a tile needs only a part of every tensor before it, and all weights."""
+    axes = []
+    for axis in chain[-1].axes:
+        if (found := tiled(chain, {axis: 1})) is None:
+            continue
+        counter, nests = found
+        products = [loop for nest in nests for loop in walk(nest.values()) if isinstance(loop, Contract)]
+        cuts_weights = any(load.tensor in layouts.constants and counter in load.free for load in loads(products))
+        pairs = zip(nests[:-1], chain, strict=False)
+        if not cuts_weights and all(_bytes(part.output) < _bytes(whole.output) for part, whole in pairs):
+            axes.append(axis)
+    return axes
+
+
+def _tilings(chain: Sequence[Nest], axes: Sequence[Axis]) -> Iterator[dict[Axis, int]]:
+    for at, axis in enumerate(axes):
+        extent = typical(axis.extent)
+        outer = dict.fromkeys(axes[:at], 1)
+        for size in sorted({-(-extent // count) for count in (2, 4, 8, 12, 16, 28, 56, 128, 512, 2048)}):
+            # A symbolic axis may turn out to be short, so it cannot be counted on to keep the threads busy.
+            counts = [ceil_div(each.extent, part) for each, part in (outer | {axis: size}).items()]
+            if points(Axis(count) for count in counts if isinstance(count, int)) >= _FEWEST_TILES:  # type: ignore[operator]
+                yield outer | {axis: size}
+
+
+def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> tuple[float, Any]:
+    """What the best tiles save, and those tiles."""
+
+    def spilled(nests: Sequence[Nest]) -> float:
+        footprint = sum(_bytes(nest.output) for nest in nests[:-1])
+        return _BYTE_COST * footprint * (nests is chain or footprint > cache_bytes)
+
+    def cost(nests: Sequence[Nest]) -> float:
+        return spilled(nests) + sum(_work(nest, layouts, cache_bytes) for nest in nests)
+
+    best: tuple[float, Any] = (0, None)
+    whole = cost(chain)
+    for sizes in _tilings(chain, _divisible_axes(chain, layouts)):
+        if tiles := tiled(chain, sizes):
+            count = typical(tiles[0].extent)
+            if (saving := whole - (count + count % 2) * cost(tiles[1])) > best[0]:
+                best = saving, tiles
+    return best
+
+
+def chains(run: Sequence[Map], layouts: Layouts, cache_bytes: int) -> list[Nest | tuple[Axis, list[Nest]]]:
+    """The run, as nests that stay whole and chains that are tiled, cut so as to save the most."""
+    nests = [Nest.of(node) for node in run]
+    best: list[tuple[float, list[Any]]] = [(0, [])]
+    for end, last in enumerate(nests, 1):
+        options = [(best[-1][0], [*best[-1][1], last])]
+        for start in range(max(end - _LONGEST_CHAIN, 0), end - 1):
+            chain = nests[start:end]
+            # A tile must not overwrite what another has yet to read.
+            if not any(
+                layouts.share_storage(load.tensor, last.output) for nest in chain for load in loads(nest.values())
+            ):
+                saving, tiles = _best_tiling(chain, layouts, cache_bytes)
+                options += [(best[start][0] + saving, [*best[start][1], tiles])] if tiles else []
+        best.append(max(options, key=lambda option: option[0]))
+    return best[-1][1]

@@ -1,0 +1,301 @@
+"""Convolutions with fewer multiplications.
+
+Along each spatial axis, F(m, r) gives m outputs of an r-tap filter from m + r - 1 products, by evaluating and
+interpolating polynomials. The inputs of a tile are transformed, one batched product sums over the channels, and its
+results are transformed back. A longer filter is cut into groups of r taps, and a strided one into its phases; both
+then count as more channels.
+
+A transform mixes a tile's values, so one infinity would spoil its neighbours. The last nest therefore raises a flag
+on any result that is not finite, and the convolution is then done again directly.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir.dtypes import DType
+from ..ir.expr import rewrite, substitute, substitute_all
+from ..ir.graph import Load, Tensor
+from ..ir.index import Axis, Size, ceil_div, flatten, points, slope, typical, volume
+from ..ir.loops import Contract, contract
+from ..ir.scalar import TRUE, Scalar, Variable, apply, in_range, select
+from .layout import Layouts
+from .nest import Axes, indices
+from .products import Product, Stage
+from .writes import Nest, Write
+
+# The finite points for each number of products; one more is at infinity. Points near 1 keep rounding errors small,
+# opposite ones share their sums, and short binary fractions make the transforms' factors exact.
+_POINTS = {
+    4: (1, -1, 0),
+    5: (0.375, -0.375, 1.25, -1.25),
+    6: (0.625, -0.625, 1.5, -1.5, 0),
+    7: (0.25, -0.25, 0.875, -0.875, 1.75, -1.75),
+    8: (0.5, -0.5, 1, -1, 2, -2, 0),
+}
+# Errors multiply across axes, so several of them allow fewer products each.
+_MOST_PRODUCTS = {1: 8, 2: 6, 3: 4}
+_FEWEST_CHANNELS = 16
+# In the time of one multiply-add, of which a vector does 16: to transform a value, and to fetch a weight from memory.
+_TRANSFORM_COST, _FETCH_COST = 9, 14
+_WORTHWHILE = 0.85
+_FEWEST_ROWS, _FEWEST_BLOCKS = 14, 3
+
+
+class _Slide(NamedTuple):
+    """The left operand depends on these two axes only through `stride * output + dilation * tap`."""
+
+    output: Axis
+    tap: Axis
+    stride: int
+    dilation: int
+    is_flipped: bool
+    outputs: int = 1
+    taps: int = 1
+
+    @property
+    def products(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def tiles(self) -> tuple[Size, int]:
+        """Tiles that are `dilation` apart interleave."""
+        return ceil_div(self.output.extent, self.outputs * self.dilation), self.dilation
+
+    @property
+    def groups(self) -> int:
+        return -(-typical(self.tap.extent) // (self.taps * self.stride))
+
+    def at_tap(self, position: Size) -> Size:
+        return self.tap.extent - 1 - position if self.is_flipped else position
+
+
+def _slide(product: Product, tap: Axis) -> _Slide | None:
+    if not isinstance(tap.extent, int):
+        return None
+    for output in product.rows:
+        steps: set[Any] = {
+            (slope(at, output), slope(at, tap)) for at in indices([product.left]) if {output, tap} & at.free
+        }
+        if steps and all(isinstance(a, int) and isinstance(b, int) and a and b for a, b in steps):
+            pairs = {(abs(a), b if a > 0 else -b) for a, b in steps}
+            (stride, dilation), *others = pairs
+            if not others and 1 in (stride, abs(dilation)):
+                return _Slide(output, tap, stride, abs(dilation), dilation < 0)
+    return None
+
+
+def _cost(product: Product, slides: Sequence[_Slide]) -> float:
+    sliding = {axis for slide in slides for axis in slide[:2]}
+    tiles = typical(points(axis for axis in product.rows if axis not in sliding))
+    depth = typical(points(axis for axis in product.contraction.axes if axis not in sliding))
+    columns, products = typical(points(product.columns)), math.prod(slide.products for slide in slides)
+    for slide in slides:
+        tiles, depth = tiles * typical(volume(slide.tiles)), depth * slide.groups * slide.stride
+    multiplying, fetching = tiles * depth * columns, _FETCH_COST * depth * columns
+    transforming = _TRANSFORM_COST * tiles * (depth + columns) * (products > 1)
+    return products * (max(multiplying, fetching) + min(multiplying, fetching) / 4 + transforming)
+
+
+def _best_slides(product: Product) -> list[_Slide] | None:
+    found = {slide.output: slide for tap in product.contraction.axes if (slide := _slide(product, tap))}
+    if len(found) not in _MOST_PRODUCTS:
+        return None
+    options = (
+        [
+            slide._replace(outputs=count - taps + 1, taps=taps)
+            for count in range(4, _MOST_PRODUCTS[len(found)] + 1)
+            for taps in range(2, min(count, -(-typical(slide.tap.extent) // slide.stride) + 1))
+        ]
+        + [None]
+        for slide in found.values()
+    )
+    choices = ([slide for slide in choice if slide] for choice in itertools.product(*options))
+    best = min(choices, key=lambda slides: _cost(product, slides))
+    # The transforms need float32, while a direct product of bfloat16 takes half the time.
+    direct = _cost(product, []) / (2 if product.left.dtype is DType.BFLOAT16 else 1)
+    return best if _cost(product, best) < _WORTHWHILE * direct else None
+
+
+@cache
+def _matrices(count: int, taps: int) -> tuple[np.ndarray, np.ndarray]:
+    """What turns a tile's inputs, and what turns a filter, into `count` factors."""
+    at = np.array(_POINTS[count], np.float64)
+    others = [np.delete(at, number) for number in range(count - 1)]
+    inputs = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(at)[::-1]]
+    filters = [point ** np.arange(taps) / np.prod(point - roots) for point, roots in zip(at, others, strict=True)]
+    return np.array(inputs), np.array([*filters, np.eye(taps)[-1]])
+
+
+def _weighted_sum(factors: Sequence[float], values: Sequence[Scalar]) -> Scalar:
+    # Starting from a factor of one saves a multiplication.
+    terms = sorted(((float(f), v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1)
+    return reduce(
+        lambda partial, term: partial + term[1] if term[0] == 1 else apply("fma", term[1], term[0], partial),
+        terms[1:],
+        terms[0][1] * terms[0][0],
+    )
+
+
+def _to_factors(slide: _Slide, values: Sequence[Scalar]) -> list[Scalar]:
+    rows, factors = _matrices(slide.products, slide.taps)[0], []
+    paired = len(_POINTS[slide.products]) // 2 * 2
+    for row in rows[:paired:2]:
+        # The row of the opposite point differs only in the sign of every other entry.
+        parity = int(np.flatnonzero(row)[-1]) % 2
+        same, opposed = (_weighted_sum(row[first::2], values[first::2]) for first in (parity, 1 - parity))
+        factors += [same + opposed, same - opposed]
+    return factors + [_weighted_sum(row, values) for row in rows[paired:]]
+
+
+def _to_outputs(slide: _Slide, values: Sequence[Scalar]) -> list[Scalar]:
+    at = _POINTS[slide.products]
+    pairs = [(values[number], values[number + 1]) for number in range(0, len(at) - 1, 2)]
+    outputs = []
+    for power in range(slide.outputs):
+        terms = [a - b if power % 2 else a + b for a, b in pairs] + list(values[2 * len(pairs) :])
+        factors = [point**power for point in at[::2]] + [power == slide.outputs - 1]
+        outputs.append(_weighted_sum(factors, terms))
+    return outputs
+
+
+def _transformed(grid: np.ndarray, slides: Sequence[_Slide], transform: Callable[..., list[Scalar]]) -> np.ndarray:
+    for axis, slide in enumerate(slides):
+        lines = np.moveaxis(grid, axis, -1)
+        done = np.array([transform(slide, list(line)) for line in lines.reshape(-1, lines.shape[-1])], object)
+        grid = np.moveaxis(done.reshape(*lines.shape[:-1], -1), -1, axis)
+    return grid
+
+
+def _grid(shape: Sequence[int], element: Callable[[tuple[int, ...]], Scalar]) -> np.ndarray:
+    return np.array([element(at) for at in np.ndindex(*shape)], object).reshape(shape)
+
+
+@dataclass
+class Winograd:
+    """`chain` computes the convolution, and sets `flag` if that must be redone. Its nests all loop over tiles."""
+
+    chain: list[Nest]
+    flag: Tensor
+    tiles: Axes
+
+    def block(self, cache_bytes: int) -> dict[Axis, int] | None:
+        """How many tiles along each axis fit the cache together, if there are enough such blocks to share out."""
+        count = typical(points(self.tiles))
+        each = 4 * sum(typical(nest.output.size) for nest in self.chain[:2]) // count
+        room, sizes = max(cache_bytes // each, _FEWEST_ROWS), {}
+        if count < _FEWEST_BLOCKS * room:
+            return None
+        for axis in self.tiles:
+            extent = typical(axis.extent)
+            count //= extent
+            sizes[axis] = -(-extent // -(-extent // max(room // count, 1)))
+            if count <= room:
+                break
+        return sizes
+
+
+def _filters(product: Product, slides: Sequence[_Slide], channels: Axes, layouts: Layouts, stage: Stage) -> Tensor:
+    """As [batch, product, group and phase, channel, column]."""
+    taps = [Axis(slide.groups * slide.taps * slide.stride) for slide in slides]
+    value = substitute(product.right, {slide.tap: slide.at_tap(tap) for slide, tap in zip(slides, taps, strict=True)})
+    inside = in_range(taps, [slide.tap.extent for slide in slides])
+    order = (*taps, *product.batch, *channels, *product.columns)
+    array = layouts.constants.pop(stage(order, select(inside, value.to(DType.FLOAT32), 0)))
+    batch, *sizes = (typical(points(axes)) for axes in (product.batch, channels, product.columns))
+    array = array.reshape(*(n for slide in slides for n in (slide.groups, slide.taps, slide.stride)), batch, -1)
+    rank = 3 * len(slides)
+    array = array.transpose(rank, *(at for at in range(rank) if at % 3 != 1), *range(1, rank, 3), rank + 1)
+    matrix = reduce(np.kron, (_matrices(slide.products, slide.taps)[1] for slide in slides)).astype(np.float32)
+    with np.errstate(all="ignore"):
+        array = matrix @ array.reshape(-1, matrix.shape[1], array.shape[-1])
+    array = array.reshape(batch, -1, len(matrix), *sizes).swapaxes(1, 2)
+    tensor = Tensor(array.shape, DType.FLOAT32)
+    layouts.constants[tensor] = array
+    return tensor
+
+
+def winograd(nest: Nest, product: Product, layouts: Layouts, stage: Stage) -> Winograd | None:
+    loop = product.contraction
+    axes = (*product.batch, *product.columns, *loop.axes)
+    is_fixed = layouts.is_constant(product.right) and product.right.free <= set(axes)
+    if loop.dtype is not DType.FLOAT32 or not is_fixed:
+        return None
+    if not isinstance(points(axes), int) or not (slides := _best_slides(product)):
+        return None
+    sliding = {axis for slide in slides for axis in slide[:2]}
+    channels = layouts.by_stride([axis for axis in loop.axes if axis not in sliding], [product.left])
+    if not channels:
+        return None
+    innermost = max(channels, key=lambda axis: typical(axis.extent))
+    channels = (*(axis for axis in channels if axis is not innermost), innermost)
+    if min(typical(innermost.extent), typical(product.columns[-1].extent)) < _FEWEST_CHANNELS:
+        return None
+    left = layouts.contiguous_along(innermost, product.left, stage)
+    filters = _filters(product, slides, channels, layouts, stage)
+
+    rows = [axis for axis in product.rows if axis not in sliding]
+    numbers = [Axis(count) for slide in slides for count in slide.tiles]
+    tile = (*rows, *numbers)
+    starts = [
+        number * slide.outputs * slide.dilation + phase
+        for slide, number, phase in zip(slides, numbers[::2], numbers[1::2], strict=True)
+    ]
+    shape = [slide.products for slide in slides]
+    parts = [Axis(count) for slide in slides for count in (slide.groups, slide.stride)]
+
+    def source(at: tuple[int, ...]) -> Scalar:
+        position: dict[Axis, Size] = {}
+        for slide, start, offset, group, phase in zip(slides, starts, at, parts[::2], parts[1::2], strict=True):
+            position[slide.output] = start + (group * slide.taps + offset) * slide.dilation
+            position[slide.tap] = slide.at_tap(phase)
+        return substitute(left, position).to(DType.FLOAT32)
+
+    def writing(axes: Axes, index: Callable[[int], Any], values: Sequence[Scalar]) -> Nest:
+        sizes = tuple(len(values) if isinstance(at, int) else at.extent for at in index(0))
+        tensor = Tensor(sizes, DType.FLOAT32)
+        writes = tuple(Write(Load(tensor, index(at)), value) for at, value in enumerate(values))
+        return Nest(axes, writes, nest.origin, is_arranged=True)
+
+    batch, columns, depth = product.batch, product.columns, (*parts, *channels)
+    shared = tuple(axis for axis in batch if axis in left.free)
+    factors = _transformed(_grid(shape, source), slides, _to_factors).ravel().tolist()
+    inputs = writing((*tile, *shared, *depth), lambda at: (*tile, *shared, at, *depth), factors)
+
+    def flat(axes: Sequence[Size], like: Axes) -> Size:
+        return flatten(axes, [axis.extent for axis in like])
+
+    number = Axis(len(factors))
+
+    def terms(*at: Size) -> tuple[Scalar, Scalar]:
+        position = (
+            flat(batch, batch),
+            number,
+            flat(at[: len(parts)], depth[: len(parts)]),
+            flat(at[len(parts) :], channels),
+        )
+        return inputs.output[(*tile, *shared, number, *at)], filters[(*position, flat(columns, columns))]
+
+    summed = contract([axis.extent for axis in depth], terms, DType.FLOAT32)
+    sums = writing((*batch, number, *tile, *columns), lambda _: (*tile, *batch, number, *columns), [summed])
+
+    grid = _grid(shape, lambda at: sums.output[(*tile, *batch, flatten(at, shape), *columns)])
+    results, writes = _transformed(grid, slides, _to_outputs), []
+    placeholder = Variable(DType.FLOAT32)
+    epilogue = rewrite(nest.writes[0], lambda expr: (placeholder,) if isinstance(expr, Contract) else None)
+    for at in np.ndindex(*results.shape):
+        positions = [start + offset * slide.dilation for slide, start, offset in zip(slides, starts, at, strict=True)]
+        values: dict[Any, Any] = {slide.output: position for slide, position in zip(slides, positions, strict=True)}
+        target, value, when = substitute_all(epilogue, values | {placeholder: results[at]})
+        writes += [target, value, when & in_range(positions, [slide.output.extent for slide in slides])]
+    flag, everything = Tensor((), DType.BOOL), reduce(Scalar.__add__, results.ravel().tolist())
+    writes += [Load(flag, ()), TRUE, (everything - everything).differs(0)]
+    outputs = nest.over((*tile, *batch, *columns), writes)
+    return Winograd([inputs, sums, outputs], flag, tile)
