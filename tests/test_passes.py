@@ -1,5 +1,6 @@
 """What the passes achieve, read off the plan."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ def plan_of(text, **weights):
         for port in model.signature.inputs
     }
     traced = program(list(inputs.values()), [model.trace(inputs)["y"]])
-    return make_plan(traced, CpuTarget("avx512").machine())
+    return make_plan(traced, replace(CpuTarget("avx512").machine(), cache_bytes=None))  # With no Winograd or tiles.
 
 
 def test_softmax_and_a_spelled_out_layer_norm_are_one_kernel_each():
@@ -59,12 +60,12 @@ def test_bias_activation_and_views_become_an_epilogue():
 def test_convolutions_pass_channels_last_tensors_through_a_reused_workspace():
     layers = " ".join(f"c{n} = Conv<pads = [1, 1, 1, 1]>(r{n}, w) r{n + 1} = Relu(c{n})" for n in range(8))
     plan = plan_of(
-        f"(float[1, 12, 20, 20] r0) => (float[] y) {{ {layers} y = Identity(r8) }}", w=normal(0, 12, 12, 3, 3)
+        f"(float[1, 32, 20, 20] r0) => (float[] y) {{ {layers} y = Identity(r8) }}", w=normal(0, 32, 32, 3, 3)
     )
     staging, *products, transposing = plan.kernels()
     assert staging.product is transposing.product is None and len(products) == 8
     assert all(slope(kernel.stores[0].offset, kernel.grid[2]) == 1 for kernel in products)
-    assert plan.segments[0].workspace.length <= 2 * 12 * 22 * 22 * 4
+    assert plan.segments[0].workspace.length <= 2 * 32 * 22 * 22 * 4
 
 
 def test_shape_arithmetic_and_constant_subgraphs_emit_no_kernel():

@@ -5,6 +5,7 @@ That is what fuses attention on a CPU, and the expansion, depthwise convolution 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,7 +42,8 @@ def _can_join(node: Node) -> bool:
 
 def runs(block: Block, cache_bytes: int) -> Iterator[list[Any]]:
     """The block's nodes in groups. Within one, each node's result is large, and only the next node reads it."""
-    uses, run = block.uses(), []
+    uses = block.uses()
+    run: list[Node] = []
     for node in block.nodes:
         if isinstance(node, Constant):
             yield [node]
@@ -56,7 +58,7 @@ def runs(block: Block, cache_bytes: int) -> Iterator[list[Any]]:
 
 
 def _work(nest: Nest, layouts: Layouts, cache_bytes: int) -> float:
-    work = _START_COST + _STEP_COST * typical(points(nest.axes))
+    work: float = _START_COST + _STEP_COST * typical(points(nest.axes))
     for loop in walk(nest.values()):
         if isinstance(loop, Contract | Reduce):
             own = {*nest.axes, *loop.axes}
@@ -92,7 +94,7 @@ def _tilings(chain: Sequence[Nest], axes: Sequence[Axis]) -> Iterator[dict[Axis,
         for size in sorted({-(-extent // count) for count in (2, 4, 8, 12, 16, 28, 56, 128, 512, 2048)}):
             # A symbolic axis may turn out to be short, so it cannot be counted on to keep the threads busy.
             counts = [ceil_div(each.extent, part) for each, part in (outer | {axis: size}).items()]
-            if points(Axis(count) for count in counts if isinstance(count, int)) >= _FEWEST_TILES:  # type: ignore[operator]
+            if math.prod(count for count in counts if isinstance(count, int)) >= _FEWEST_TILES:
                 yield outer | {axis: size}
 
 
@@ -116,7 +118,7 @@ def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> t
     return best
 
 
-def chains(run: Sequence[Map], layouts: Layouts, cache_bytes: int) -> list[Nest | tuple[Axis, list[Nest]]]:
+def chains(run: Sequence[Any], layouts: Layouts, cache_bytes: int) -> list[Nest | tuple[Axis, list[Nest]]]:
     """The run, as nests that stay whole and chains that are tiled, cut so as to save the most."""
     nests = [Nest.of(node) for node in run]
     best: list[tuple[float, list[Any]]] = [(0, [])]

@@ -36,6 +36,8 @@ def joined(first: Nest, second: Nest, layouts: Layouts) -> Nest | None:
         """Whether another point writes what it reads."""
         return any(layouts.share_storage(load.tensor, at.tensor) and load.index != at.index for at, _, _ in writes)
 
+    if any(map(collides, loads(both.values()))):
+        return None
     # Tensors that must lie differently in memory cannot share one order of loops.
     orders = {layouts.by_stride(both.axes, [at if layouts.is_placed(at.tensor) else value]) for at, value, _ in writes}
-    return None if len(orders) > 1 or any(map(collides, loads(both.values()))) else both
+    return both if len(orders) == 1 else None

@@ -213,9 +213,9 @@ def _filters(product: Product, slides: Sequence[_Slide], channels: Axes, layouts
     array = array.reshape(*(n for slide in slides for n in (slide.groups, slide.taps, slide.stride)), batch, -1)
     rank = 3 * len(slides)
     array = array.transpose(rank, *(at for at in range(rank) if at % 3 != 1), *range(1, rank, 3), rank + 1)
-    matrix = reduce(np.kron, (_matrices(slide.products, slide.taps)[1] for slide in slides)).astype(np.float32)
+    matrix = reduce(np.kron, (_matrices(slide.products, slide.taps)[1] for slide in slides))
     with np.errstate(all="ignore"):
-        array = matrix @ array.reshape(-1, matrix.shape[1], array.shape[-1])
+        array = (matrix @ array.reshape(-1, matrix.shape[1], array.shape[-1])).astype(np.float32)
     array = array.reshape(batch, -1, len(matrix), *sizes).swapaxes(1, 2)
     tensor = Tensor(array.shape, DType.FLOAT32)
     layouts.constants[tensor] = array

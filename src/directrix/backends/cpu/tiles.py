@@ -23,11 +23,11 @@ _DOT_INSTRUCTIONS = {
 @dataclass(frozen=True)
 class CpuMachine:
     traits: InstructionSet
+    cache_bytes: int | None = 1 << 19
     stages = ()
     has_functions = False
     nests_products = False
     gathers_slowly = True
-    cache_bytes = 1 << 19
 
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from ...ir.dtypes import DType
@@ -227,7 +227,8 @@ class Emitter(Evaluator[str]):
     def store(self, store: Store, offset: Size, value: Scalar, when: Scalar, over: Sequence[Axis] = ()) -> None:
         """Emits `store`, with the given forms of its expressions. `value` also spans the axes in `over`."""
         old = {} if store.previous is None else {store.previous: self._read(store.buffer, offset, when)}
-        with self.scope(old):
+        # Stores share their values, which a later one must not compute again from what an earlier one overwrote.
+        with self.scope(old) if old else nullcontext():
             stored = self(value) + (".to(tl.uint8)" if value.dtype is DType.BOOL else "")
         pointer, mask = (
             self._pointer(store.buffer, offset, value, when, *over),

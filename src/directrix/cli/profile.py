@@ -1,1 +1,0 @@
-"""The command that times a model kernel by kernel."""
