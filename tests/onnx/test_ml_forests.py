@@ -116,7 +116,7 @@ def test_ensemble_with_sets_and_shared_branches(seed, device_name):
     modes = generator.choice(7, count, p=[0.05] * 4 + [0.5, 0.1, 0.2]).astype(np.uint8)
     # The reference takes a zero for the end of a set.
     sets = [
-        [*generator.choice(list(filter(None, SPECIAL)), generator.integers(1, 5)), np.nan]
+        [*generator.choice(np.setdiff1d(dtype(SPECIAL), [0]), generator.integers(1, 5)), np.nan]
         for _ in range((modes == 6).sum())
     ]
     lists = {
@@ -191,7 +191,7 @@ def test_a_forest_too_large_for_the_cache(device_name):
         ({"nodes_values": [0.5]}, "nodes_values has 1 entries"),
         ({"nodes_modes": ["BRANCH", "LEAF", "LEAF"]}, "mode is 'BRANCH'"),
         ({"target_ids": [0, 1]}, "target_ids holds 1"),
-        ({"n_targets": 1 << 40}, "too many"),
+        ({"n_targets": 1 << 40}, "1 to 1048576 are supported"),
         ({"base_values": [1.0, 2.0]}, "base_values has 2"),
     ],
 )

@@ -25,7 +25,7 @@ TARGETS = {
     "several": np.digitize(SIGNAL, [-0.5, 0.5]) * 10,
     "none": None,
 }
-WORDS = ["The", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog,", "and", "naïve", "cats", "nap.", "42", "times!"]
+SENTENCE = "The quick brown fox jumps over a lazy dog, and naïve cats nap. 42 times!"
 
 
 def converted(estimator, x, y, /, **types):
@@ -110,7 +110,9 @@ def test_dictionaries(device_name):
 def test_text(vectorizer, device_name):
     def sentences(seed, count):
         generator = np.random.default_rng(seed)
-        return np.array([" ".join(generator.choice(WORDS, generator.integers(3, 12))) for _ in range(count)], object)
+        return np.array(
+            [" ".join(generator.choice(SENTENCE.split(), n)) for n in generator.integers(3, 12, count)], object
+        )
 
     pipeline = make_pipeline(vectorizer, linear_model.LogisticRegression())
     proto = converted(pipeline, sentences(0, 300), TARGETS["several"], text=StringTensorType([None, 1]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 
 import numpy as np
 
@@ -24,16 +23,13 @@ def _decode(stream: np.ndarray, *, pixel_format: str = "RGB") -> np.ndarray:
     mode, step = choice("pixel_format", pixel_format, _CHANNELS)
     too_large = Error(f"the image has more than {MOST_PIXELS:,} pixels")
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as image,
-        ):
+        with Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise too_large
             # Pillow's conversion would clip 16-bit greys, rather than scale them.
             narrow = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if image.mode[0] == "I" else image
-            return np.atleast_3d(narrow.convert(mode))[..., ::step].copy()
-    except Image.DecompressionBombError:
+            return np.atleast_3d(np.asarray(narrow.convert(mode)))[..., ::step].copy()
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
     except (OSError, ValueError, SyntaxError, EOFError):
         return np.empty((0, 0, len(mode)), np.uint8)

@@ -45,7 +45,8 @@ def _padded(rows: list[list[str]], shape: tuple[int, ...], filler: str) -> np.nd
 
 @on_host("StringConcat")
 def _concat(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.add(a, b, out=np.empty(broadcast_shapes(a.shape, b.shape), object))  # type: ignore[arg-type]
+    broadcast_shapes(a.shape, b.shape)  # For its error.
+    return np.asarray(a + b, object)
 
 
 @on_host("RegexFullMatch")
@@ -56,7 +57,8 @@ def _full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
 
 @on_host("StringSplit")
 def _split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
-    rows = [(text if delimiter else text.strip()).split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    texts: list[str] = x.ravel().tolist()
+    rows = [(text if delimiter else text.strip()).split(delimiter or None, maxsplit) if text else [] for text in texts]
     return _padded(rows, x.shape, ""), np.array(list(map(len, rows)), np.int64).reshape(x.shape)
 
 

@@ -48,7 +48,8 @@ class Walk:
             self._x = tabulate((x.shape[0], len(used)), lambda row, at: _column_value(x, row, columns[at]))
         self._depth, self._column_bits = len(levels(splits.branches)), int(column.max(initial=0)).bit_length()
         is_roomy = x.dtype is DType.FLOAT32 and len(column).bit_length() + self._column_bits < 32
-        self._thresholds, self._shift = (None, 32) if is_roomy else (constant(splits.threshold), 0)
+        self._shift = 32 if is_roomy else 0
+        self._thresholds = None if is_roomy else constant(splits.threshold)
         words = (np.arange(len(column)) << self._column_bits | column) << self._shift
         words = np.concatenate([words | splits.threshold.view(np.uint32) if is_roomy else words, ~labels[::-1]])
         self._roots, self._children = constant(words[roots]), constant(words[splits.branches].ravel())

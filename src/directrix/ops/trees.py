@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +13,19 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, shown
-from ..ir.index import Size, ceil_div, typical
-from ..ir.loops import monoid, reduce
+from ..ir.index import Size, typical
+from ..ir.loops import reduce
 from ..ir.scalar import Scalar, apply, select
 from .descent import MOST_MASKED_LEAVES, Masks, Walk, leaf_counts
 from .elementwise import cast, elementwise, full
 from .movement import reshape
 from .splits import Splits, comparisons, levels
 
-_COMBINE = {"add": np.add, "min": np.minimum, "max": np.maximum}
-_MOST_VALUES = 1 << 31
-_LANES, _CACHE_BYTES = 16, 1 << 19
-_ENOUGH_ROWS = 8  # To fill lanes with.
+_COMBINE = {"add": (np.add, 0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
+_MOST_TARGETS, _MOST_VALUES = 1 << 20, 1 << 30
+_LANES, _ENOUGH_ROWS = 16, 8
+# Each pass goes over all the rows, with trees that fit in the cache, and few enough to note a leaf for each.
+_PASS_BYTES, _PASS_TREES = 1 << 19, 128
 
 
 @dataclass(frozen=True)
@@ -55,50 +58,61 @@ def _distinct_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows.view(values.dtype).reshape(len(rows), -1), numbers
 
 
-def _in_passes(groups: list[np.ndarray], padding: int, size: int) -> np.ndarray:
-    """Roots as [groups, passes, trees]. Each pass goes over all the rows, with trees that fit in the cache."""
-    vectors = max(ceil_div(max(map(len, groups)), _LANES), 1)
-    trees = ceil_div(vectors, ceil_div(size, _CACHE_BYTES)) * _LANES
-    passes = ceil_div(vectors * _LANES, trees)
-    padded = [np.pad(roots, (0, passes * trees - len(roots)), constant_values=padding) for roots in groups]
-    return np.reshape(padded, (len(groups), passes, trees))
+def _in_passes(forest: Forest, group: np.ndarray, groups: int, passes: int, multiple: int) -> np.ndarray:
+    """The roots as [groups, about `passes`, a `multiple` of trees], padded with the leaf after the last."""
+    counts, order = np.bincount(group, minlength=groups), np.argsort(group, kind="stable")
+    most = max(int(counts.max()), 1)
+    trees = math.ceil(most / passes / multiple) * multiple
+    roots = _filled((groups, math.ceil(most / trees) * trees), ~forest.leaves, np.int64)
+    roots[group[order], np.arange(len(order)) - (np.cumsum(counts) - counts)[group[order]]] = forest.roots[order]
+    return roots.reshape(groups, -1, trees)
+
+
+def _filled(shape: tuple[int, int], value: float, dtype: Any) -> np.ndarray:
+    if math.prod(shape) > _MOST_VALUES:
+        raise Error(f"its targets are too many: they need a table of {shape[0]} by {shape[1]}")
+    return np.full(shape, value, dtype)
 
 
 def combine_votes(x: Tensor, forest: Forest, operation: str) -> Tensor:
     """For `x` of [rows, features], the "add", "min" or "max" of the votes, as [rows, targets]. No vote gives 0."""
     if not at_least(x.shape[1], needed := int(forest.splits.feature.max(initial=-1)) + 1):
         raise Error(f"the trees test {needed} features, but the input has the shape {shown(x.shape)}")
+    if not 0 < forest.targets <= _MOST_TARGETS:
+        raise Error(f"it has {forest.targets} targets, but 1 to {_MOST_TARGETS} are supported")
     dtype = DType.FLOAT64 if x.dtype is DType.FLOAT64 else DType.FLOAT32
-    rows, identity = x.shape[0], monoid(operation, dtype).identity[0].value
+    rows, (merge, identity) = x.shape[0], _COMBINE[operation]
 
     # Trees that serve one target each form a group for it, and their leaves hold one value instead of a row.
-    group_of_tree = _target_of_each_tree(forest)
-    groups, width = (1, forest.targets) if group_of_tree is None else (forest.targets, 1)
-    if (forest.leaves + len(forest.roots)) * width + groups * len(forest.roots) > _MOST_VALUES:
-        raise Error(f"{forest.targets} targets are too many for {forest.leaves} leaves")
-    # One more leaf, without votes, pads the groups.
-    values = np.full((forest.leaves + 1, width), identity, dtype.numpy)
-    _COMBINE[operation].at(values, (forest.leaf, forest.target % width), forest.weight.astype(dtype.numpy))
+    group, groups, width = _target_of_each_tree(forest), forest.targets, 1
+    if group is None:
+        group, groups, width = np.zeros_like(forest.roots), 1, forest.targets
+    values = _filled((forest.leaves + 1, width), identity, dtype.numpy)
+    merge.at(values, (forest.leaf, forest.target % width), forest.weight.astype(dtype.numpy))
     values, row_of_leaf = _distinct_rows(values)
     splits, table = comparisons(forest.splits, dtype.numpy), constant(values)
-    members = [forest.roots] if group_of_tree is None else [forest.roots[group_of_tree == at] for at in range(groups)]
-    roots = _in_passes(members, ~forest.leaves, splits.branches.nbytes + values.nbytes)
-    passes, trees = roots.shape[1:]
-    leaves = leaf_counts(splits.branches, len(row_of_leaf))[roots].max()
-    method = Masks if 1 < leaves <= MOST_MASKED_LEAVES and typical(rows) >= _ENOUGH_ROWS else Walk
-    reach = method(cast(x, dtype), splits, roots, row_of_leaf)
+
+    has_rows = typical(rows) >= _ENOUGH_ROWS
+    leaves = leaf_counts(splits.branches, len(row_of_leaf))[forest.roots].max(initial=1)
+    is_masked = has_rows and 1 < leaves <= MOST_MASKED_LEAVES
+    notes_leaves = width > 1 or not is_masked
+    needed = max(
+        (splits.branches.nbytes + values.nbytes) / _PASS_BYTES, has_rows * notes_leaves * len(group) / _PASS_TREES
+    )
+    roots = _in_passes(forest, group, groups, math.ceil(needed), 1 if is_masked else _LANES)
+    (passes, trees), reach = roots.shape[1:], (Masks if is_masked else Walk)(cast(x, dtype), splits, roots, row_of_leaf)
 
     def one_pass(turn: Size, so_far: Tensor) -> list[Tensor]:
         def reached(row: Size, group: Size, tree: Size) -> Scalar:
             return reach(row, group, turn, tree).to(DType.INT32)
 
-        stored = tabulate((rows, groups, trees), reached)
+        noted = tabulate((rows, groups, trees), reached)
 
         def element(row: Size, group: Size, at: Size) -> Scalar:
             def vote(tree: Size) -> Scalar:
-                return table[
-                    stored[row, group, tree] if width > 1 or method is Walk else reached(row, group, tree), at
-                ].to(DType.FLOAT64)
+                return table[noted[row, group, tree] if notes_leaves else reached(row, group, tree), at].to(
+                    DType.FLOAT64
+                )
 
             return apply(operation, so_far[row, group, at], reduce(operation, [trees], vote))
 
