@@ -31,6 +31,8 @@ class Machine(Protocol):
     @property
     def cache_bytes(self) -> int | None:
         """The memory that one thread has close at hand, on a machine whose threads take whole tiles of work."""
+    def byte_activations(self) -> DType | None:
+        """The 8-bit type that it multiplies by int8 weights, if it has an instruction for that."""
 
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from ..ir.dtypes import DType
 from ..ir.expr import free, rewrite, substitute, substitute_all, walk
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
 from ..ir.kernel import Read
-from ..ir.loops import Contract, Looping, Reduce, monoid
-from ..ir.scalar import TRUE, Apply, Scalar, const, reaches, select
+from ..ir.loops import Contract, Looping
+from ..ir.scalar import TRUE, Apply, Scalar, conjuncts, const, reaches, select
 from .inline import contains, unpacks
 from .layout import Layouts
 from .machine import Machine
@@ -111,12 +110,20 @@ def _stage_windows(product: Product, stage: Stage) -> Scalar:
     return stage(product.left_axes, product.left)[product.left_axes]
 
 
-def _stage_left(product: Product, stage: Stage) -> Scalar:
-    """The left operand from a copy that is padded, converted, and contiguous along the contraction."""
+def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
+    """The left operand from a copy that is padded, converted, and contiguous along the contraction, in whole words."""
     left, depth, axes = product.left, product.contraction.axes, product.left_axes
     load: Any = left
     guard: Scalar = TRUE
+<<<<<<< ours
     casts: list[DType] = []
+=======
+    fill: Scalar = const(0, left.dtype)
+    match left:
+        case Apply("select", _, (inside, Load() as padded, other)) if other.free.isdisjoint(axes):
+            if set(conjuncts(inside)) == set(conjuncts(padded.inside)):
+                load, fill = padded, other
+>>>>>>> theirs
     while isinstance(load, Apply):
         if load.operation == "select" and load.operands[2] is const(0, load.dtype) and not loads(load.operands[:1]):
             guard, load = guard & load.operands[0], load.operands[1]
@@ -137,18 +144,28 @@ def _stage_left(product: Product, stage: Stage) -> Scalar:
         return 1 if variables & set(product.rows) else 2 if variables & set(depth) else 0
 
     order = sorted(range(len(box)), key=nesting)
+    spare = total(-axis.extent % word for axis in depth if axis in free(load.index[order[-1]]))
+    box[order[-1]] = Axis(box[order[-1]].extent + spare)
     element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
+<<<<<<< ours
     staged = stage(tuple(box[at] for at in order), reduce(Scalar.to, casts, element))
+=======
+    value = element.to(left.dtype)
+    if fill is not const(0, left.dtype):
+        value = select(element.inside, value, fill)
+    staged = stage(tuple(box[at] for at in order), value)
+>>>>>>> theirs
     return select(guard, staged[[load.index[at] - ranges[at][0] for at in order]], 0)
 
 
-def _ready_left(product: Product, layouts: Layouts, width: int, stage: Stage) -> None:
+def _ready_left(product: Product, layouts: Layouts, width: int, stage: Stage, word: int = 1) -> None:
     if not _is_directly_readable(product, layouts, width):
-        product.left = _stage_left(product, stage)
+        product.left = _stage_left(product, stage, word)
     if not _is_directly_readable(product, layouts, width, is_last_resort=True):
         product.left = _stage_windows(product, stage)
 
 
+<<<<<<< ours
 def _fills_words(product: Product, layouts: Layouts) -> bool:
     """Whether the depth is worth cutting into words."""
     last = layouts.by_stride(product.contraction.axes, [product.left])[-1]
@@ -158,6 +175,14 @@ def _fills_words(product: Product, layouts: Layouts) -> bool:
 def _ready_words(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
     """Splits the contraction into words, and returns the axis of the elements within one. They lie side by side."""
     _ready_left(product, layouts, width, stage)
+=======
+def _ready_bytes(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
+    """Splits the contraction into words, and returns the axis of the bytes within one. They lie side by side."""
+    innermost = layouts.by_stride(product.contraction.axes, [product.left])[-1]
+    if _is_windowed(product.left, product.left_axes) and innermost.extent % _WORD != 0:
+        product.left = _stage_left(product, stage, _WORD)
+    _ready_left(product, layouts, width, stage, _WORD)
+>>>>>>> theirs
     *outer, last = layouts.by_stride(product.contraction.axes, [product.left])
     count = _WORD_BYTES // product.left.dtype.bytes
     word, byte = Axis(ceil_div(last.extent, count)), Axis(count)
@@ -237,14 +262,17 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
     elif layouts.is_constant(right) and not is_packed:
         right = stage(by_column + summed, right)[by_column + summed]
 
+<<<<<<< ours
     excess: Scalar = const(0, loop.dtype)
     if in_words and loop.dtype.is_integer:
         # The instruction wants the left operand unsigned. What adding 128 to it adds to each column is taken off again.
         left = (left ^ -128).reinterpret(DType.UINT8)
         sums = Reduce(summed + in_word, (product.right.to(loop.dtype) * 128,), monoid("add", loop.dtype))
         excess = stage(by_column, sums.results()[0])[by_column]
+=======
+>>>>>>> theirs
     values = {axis: position for part in parts for axis, position in part.items()}
     left, right = substitute_all((left, *layouts.to_reads([right])), values)
-    result = (Contract(flat[3:] + in_word, left, right, loop.dtype).results()[0] - excess,)
+    result = Contract(flat[3:] + in_word, left, right, loop.dtype).results()
     exprs = rewrite(exprs, lambda expr: result if expr is loop else None, lambda expr: expr is not loop)
     return flat[:3], substitute_all(layouts.to_reads(exprs), values)

@@ -234,7 +234,7 @@ class ProductKernel:
         if self.per_word == 4:
             unsigned, signed = (
                 code.make(f"bitcast {word} to <{4 * self.lanes} x i8>", "i8", 4 * self.lanes)
-                for word in (code.binary("xor", a, 0x80808080), b)
+                for word in ((a, b) if self.left.dtype.kind == "u" else (b, a))
             )
             return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", [total, unsigned, signed], total)
         if self.product.dtype.is_float:

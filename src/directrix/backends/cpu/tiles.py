@@ -29,6 +29,10 @@ class CpuMachine:
     nests_products = False
     gathers_slowly = True
 
+    @property
+    def byte_activations(self) -> DType | None:
+        return DType.UINT8 if "avx512vnni" in self.traits.needs else None
+
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes
 

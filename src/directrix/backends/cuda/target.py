@@ -38,6 +38,7 @@ class CudaTarget:
     nests_products = True
     gathers_slowly = False
     cache_bytes = None
+    byte_activations = DType.INT8
 
     def __post_init__(self) -> None:
         if self.capability not in _GENERATIONS:
