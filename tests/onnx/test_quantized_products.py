@@ -10,7 +10,7 @@ from directrix.ir.dtypes import DType
 from directrix.ir.expr import walk
 from directrix.ir.interpreter import interpret
 from directrix.ir.loops import Contract
-from directrix.ir.scalar import const
+from directrix.ir.scalar import const, maximum
 from directrix.ops.convolution import convolve, convolve_transposed
 from directrix.ops.elementwise import cast, elementwise
 from directrix.ops.linear import matmul
@@ -47,8 +47,11 @@ def in_a_loop(x, draw):
 
 
 def twice_read(x, draw):
-    x = real(x, draw)
-    return [elementwise(lambda a, b: a + b, matmul(x, weights(draw, (8, 8), 8)), x), max_pool(x, WINDOW)]
+    x, negated = real(x, draw), dequantize(x, constant(np.float32(-2)), None)
+    # Some of these windows lie wholly in the padding.
+    overhanging = max_pool(x, Window([2, 2], [1, 1], [1, 1], [2, 0], [0, 1]))
+    pools = [max_pool(x, WINDOW), max_pool(negated, WINDOW), elementwise(lambda v: maximum(v, -99), overhanging)]
+    return [elementwise(lambda a, b: a + b, matmul(x, weights(draw, (8, 8), 8)), x), *pools]
 
 
 def by_its_transpose(x, draw):

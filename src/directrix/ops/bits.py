@@ -15,6 +15,7 @@ from ..ir.loops import reduce
 from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, pick
 from .elementwise import elementwise
 from .movement import narrow, reshape
+from .random import philox_block
 from .shapes import replaced, require_shape
 
 _WORD, _DOUBLE_WORD = DType.UINT32, DType.UINT64
@@ -132,15 +133,7 @@ def philox(state: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     blocks = ceil_div(volume(shape), 4)
 
     def element(block: Size, word: Size) -> Scalar:
-        words, key = _advanced(state, block), [state[4], state[5]]
-        for _ in range(10):
-            first, second = words[0].to(_DOUBLE_WORD) * 0xD2511F53, words[2].to(_DOUBLE_WORD) * 0xCD9E8D57
-            high = [(second >> 32).to(_WORD) ^ words[1] ^ key[0], (first >> 32).to(_WORD) ^ words[3] ^ key[1]]
-            words, key = (
-                [high[0], second.to(_WORD), high[1], first.to(_WORD)],
-                [key[0] + 0x9E3779B9, key[1] + 0xBB67AE85],
-            )
-        return pick(words, word)
+        return pick(philox_block(_advanced(state, block), [state[4], state[5]]), word)
 
     bits = narrow(reshape(tabulate((blocks, 4), element), [-1]), 0, 0, volume(shape))
     return reshape(bits, shape), tabulate([6], lambda at: pick([*_advanced(state, blocks), state[at]], at))

@@ -13,7 +13,6 @@ from ..ir.graph import Tensor
 from ..ir.index import Shape, Size, ceil_div
 from ..ir.loops import Combiner, reduce_tuples
 from ..ir.scalar import Scalar, apply, const, maximum, minimum, pick, select
-from .activations import clip
 from .convolution import convolve
 from .elementwise import cast, elementwise, full
 from .linear import matmul
@@ -43,12 +42,16 @@ def in_steps(x: Tensor, scale: Tensor, precision: DType) -> Tensor:
 
 
 def to_levels(steps: Tensor, zero: Tensor | None, dtype: DType, bits: int | None = None) -> Tensor:
-    """Halves round to even. `bits` narrows the range to less than that of `dtype`."""
+    """Halves round to even, and NaN is the lowest level. `bits` narrows the range to less than that of `dtype`."""
     spare = dtype.bits - (bits or dtype.bits)
 
     def element(value: Scalar, offset: Scalar) -> Scalar:
-        level = apply("round", value) + offset.to(value.dtype)
-        return (clip(level, dtype.lowest >> spare, dtype.highest >> spare) if spare else level).to(dtype)
+        real = value.dtype
+        low, high = ((end >> spare) - offset.to(real) for end in (dtype.lowest, dtype.highest))
+        value = select(value > low, value, low)
+        value = select(value < high, value, high)
+        # Adding a large number rounds, and leaves the integer in the low bits.
+        return (value + 1.5 * 2**real.mantissa).reinterpret(real.signed).to(dtype) + offset
 
     return elementwise(element, steps, zero or full((), 0, dtype))
 

@@ -16,9 +16,9 @@ from ..ir.dtypes import DType
 from ..ir.expr import rewrite, substitute, walk
 from ..ir.graph import Block, Constant, Load, Map, Node, Tensor, loads
 from ..ir.index import Axis, bounds, points
-from ..ir.loops import Contract, Looping, Reduce
+from ..ir.loops import Contract, Looping, Reduce, monoid
 from ..ir.scalar import TRUE, Apply, Const, Scalar, all_of, as_scalar, conjuncts, const, select
-from .inline import absorb, contains, zero_outside
+from .inline import absorb, contains, is_view, zero_outside
 from .simplify import simplify
 
 _SUM, _REAL, _BYTES = DType.INT32, DType.FLOAT32, (DType.INT8, DType.UINT8)
@@ -167,17 +167,36 @@ class _Narrowing:
         return value
 
 
-def _pooling_bytes(block: Block) -> Block:
-    """Has reductions dequantize as they read, so that what is stored for them is a quarter of the size."""
-    dequantized = {
-        node.output: node
-        for node in block.nodes
-        if isinstance(node, Map) and node.output.dtype.is_float and _quantized(node.value, (), {})
-    }
+def _largest_level(loop: Any) -> tuple[Scalar] | None:
+    """A maximum of dequantized values as the dequantized maximum, which takes a quarter of the vectors."""
+    if not isinstance(loop, Reduce) or loop.combiner is not monoid("max", _REAL):
+        return None
+    inside: Scalar = TRUE
+    (term,) = loop.values
+    if isinstance(term, Apply) and term.operation == "select" and term.operands[2] is loop.combiner.identity[0]:
+        inside, term, _ = term.operands
+    found = _quantized(term, loop.axes, {})
+    if not found or not isinstance(found.scale, Const) or not 0 < found.scale.value < _REAL.highest:
+        return None
+    if not set(conjuncts(found.inside)) <= set(conjuncts(inside)):
+        return None
+    dtype = found.level.dtype
+    (level,) = Reduce(loop.axes, (select(inside, found.level, dtype.lowest),), monoid("max", dtype)).results()
+    (has_any,) = Reduce(loop.axes, (inside,), monoid("or", DType.BOOL)).results()
+    value = (level.to(_SUM) - found.zero).to(_REAL) * found.scale
+    return (value if inside is TRUE else select(has_any, value, _REAL.lowest),)
+
+
+def _reading_bytes(block: Block) -> Block:
+    """Has readers dequantize for themselves, so that what is stored for them is a quarter of the size."""
+    dequantized: dict[Tensor, Map] = {}
     nodes = []
     for node in block.nodes:
-        if contains(node.expressions(), Reduce):
+        if isinstance(node, Map) and node.output.dtype is _REAL and _quantized(node.value, (), {}):
+            dequantized[node.output] = node
+        elif isinstance(node, Map) and not is_view(node.value) and not contains([node.value], Contract):
             node = reduce(absorb, (dequantized[tensor] for tensor in node.inputs if tensor in dequantized), node)
+            node = node.with_expressions(rewrite(node.expressions(), _largest_level))
         nodes.append(node)
     return block.with_nodes(nodes)
 
@@ -190,5 +209,5 @@ def multiply_in_bytes(program: Block, activations: DType | None) -> Block:
     integral = _without_scales(program, {}, changed)
     if not changed:
         return program
-    integral = _pooling_bytes(simplify(integral))
+    integral = _reading_bytes(simplify(integral))
     return integral.with_nodes(_Narrowing(integral, activations, frozenset()).nodes)
