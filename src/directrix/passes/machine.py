@@ -31,6 +31,8 @@ class Machine(Protocol):
     @property
     def cache_bytes(self) -> int | None:
         """The memory that one thread has close at hand, on a machine whose threads take whole tiles of work."""
+
+    @property
     def byte_activations(self) -> DType | None:
         """The 8-bit type that it multiplies by int8 weights, if it has an instruction for that."""
 
@@ -38,10 +40,7 @@ class Machine(Protocol):
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""
 
     def multiplies_words(self, contraction: Contract) -> bool:
-        """Whether one instruction adds all the products of two 32-bit words of these types.
-
-        Of two words of bytes, the first must be unsigned.
-        """
+        """Whether one instruction adds all the products of two 32-bit words of these types."""
 
     def panel_width(self, dtype: DType, columns: Size) -> int | None:
         """How many columns of the right operand it wants side by side in memory.

@@ -11,11 +11,7 @@ from ..ir.graph import Block
 from ..ir.kernel import Plan
 from ..ir.printer import show
 from ..ir.verify import verify
-<<<<<<< ours
-=======
-from .attention import fuse_attention
 from .bytes import multiply_in_bytes
->>>>>>> theirs
 from .fuse import fuse
 from .lower import lower
 from .machine import Machine
@@ -46,20 +42,13 @@ def optimize(program: Block) -> Block:
     return program
 
 
-<<<<<<< ours
 def make_plan(program: Block, machine: Machine, half: DType | None = None) -> Plan:
     """With `half`, products may round their operands to that type."""
-    program = optimize(program)
+    program = optimize(multiply_in_bytes(program, machine.byte_activations))
     if half:
         program = _verified("narrow_products", narrow_products(program, half))
     for stage in machine.stages:
         program = _verified(stage.__name__, stage(program))
-=======
-def make_plan(program: Block, machine: Machine) -> Plan:
-    program = optimize(multiply_in_bytes(program, machine.byte_activations))
-    if machine.nests_products:
-        program = _verified("fuse_attention", fuse_attention(program))
->>>>>>> theirs
     plan = plan_memory(lower(program, machine))
     trace("plan", lambda: show(plan))
     return plan

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from ..ir.dtypes import DType
 from ..ir.expr import free, rewrite, substitute, substitute_all, walk
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
@@ -115,15 +116,12 @@ def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
     left, depth, axes = product.left, product.contraction.axes, product.left_axes
     load: Any = left
     guard: Scalar = TRUE
-<<<<<<< ours
     casts: list[DType] = []
-=======
     fill: Scalar = const(0, left.dtype)
     match left:
         case Apply("select", _, (inside, Load() as padded, other)) if other.free.isdisjoint(axes):
             if set(conjuncts(inside)) == set(conjuncts(padded.inside)):
                 load, fill = padded, other
->>>>>>> theirs
     while isinstance(load, Apply):
         if load.operation == "select" and load.operands[2] is const(0, load.dtype) and not loads(load.operands[:1]):
             guard, load = guard & load.operands[0], load.operands[1]
@@ -147,14 +145,10 @@ def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
     spare = total(-axis.extent % word for axis in depth if axis in free(load.index[order[-1]]))
     box[order[-1]] = Axis(box[order[-1]].extent + spare)
     element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
-<<<<<<< ours
-    staged = stage(tuple(box[at] for at in order), reduce(Scalar.to, casts, element))
-=======
-    value = element.to(left.dtype)
+    value = reduce(Scalar.to, casts, element)
     if fill is not const(0, left.dtype):
         value = select(element.inside, value, fill)
     staged = stage(tuple(box[at] for at in order), value)
->>>>>>> theirs
     return select(guard, staged[[load.index[at] - ranges[at][0] for at in order]], 0)
 
 
@@ -165,7 +159,6 @@ def _ready_left(product: Product, layouts: Layouts, width: int, stage: Stage, wo
         product.left = _stage_windows(product, stage)
 
 
-<<<<<<< ours
 def _fills_words(product: Product, layouts: Layouts) -> bool:
     """Whether the depth is worth cutting into words."""
     last = layouts.by_stride(product.contraction.axes, [product.left])[-1]
@@ -174,17 +167,12 @@ def _fills_words(product: Product, layouts: Layouts) -> bool:
 
 def _ready_words(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
     """Splits the contraction into words, and returns the axis of the elements within one. They lie side by side."""
-    _ready_left(product, layouts, width, stage)
-=======
-def _ready_bytes(product: Product, layouts: Layouts, width: int, stage: Stage) -> Axis:
-    """Splits the contraction into words, and returns the axis of the bytes within one. They lie side by side."""
-    innermost = layouts.by_stride(product.contraction.axes, [product.left])[-1]
-    if _is_windowed(product.left, product.left_axes) and innermost.extent % _WORD != 0:
-        product.left = _stage_left(product, stage, _WORD)
-    _ready_left(product, layouts, width, stage, _WORD)
->>>>>>> theirs
-    *outer, last = layouts.by_stride(product.contraction.axes, [product.left])
     count = _WORD_BYTES // product.left.dtype.bytes
+    innermost = layouts.by_stride(product.contraction.axes, [product.left])[-1]
+    if _is_windowed(product.left, product.left_axes) and innermost.extent % count != 0:
+        product.left = _stage_left(product, stage, count)
+    _ready_left(product, layouts, width, stage, count)
+    *outer, last = layouts.by_stride(product.contraction.axes, [product.left])
     word, byte = Axis(ceil_div(last.extent, count)), Axis(count)
     position = word * count + byte
     product.left, right = substitute_all((product.left, product.right), {last: position})
@@ -262,15 +250,6 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
     elif layouts.is_constant(right) and not is_packed:
         right = stage(by_column + summed, right)[by_column + summed]
 
-<<<<<<< ours
-    excess: Scalar = const(0, loop.dtype)
-    if in_words and loop.dtype.is_integer:
-        # The instruction wants the left operand unsigned. What adding 128 to it adds to each column is taken off again.
-        left = (left ^ -128).reinterpret(DType.UINT8)
-        sums = Reduce(summed + in_word, (product.right.to(loop.dtype) * 128,), monoid("add", loop.dtype))
-        excess = stage(by_column, sums.results()[0])[by_column]
-=======
->>>>>>> theirs
     values = {axis: position for part in parts for axis, position in part.items()}
     left, right = substitute_all((left, *layouts.to_reads([right])), values)
     result = Contract(flat[3:] + in_word, left, right, loop.dtype).results()

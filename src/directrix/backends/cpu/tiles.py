@@ -15,7 +15,8 @@ _TALLEST_PACKED = 4  # Expanding the weights takes registers too.
 _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 
 _DOT_INSTRUCTIONS = {
-    (DType.INT8, DType.INT8, DType.INT32): "avx512vnni",
+    (DType.UINT8, DType.INT8, DType.INT32): "avx512vnni",
+    (DType.INT8, DType.UINT8, DType.INT32): "avx512vnni",
     (DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32): "avx512bf16",
 }
 
