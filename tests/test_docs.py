@@ -1,4 +1,4 @@
-"""The manual's examples run, and its generated page is current."""
+"""The manual's examples run, its links lead somewhere, and its generated page is current."""
 
 import re
 import runpy
@@ -7,14 +7,26 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text(encoding="utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/models.md", "docs/directml.md", "docs/architecture.md"])
-def test_examples_run(name, monkeypatch):
+def examples_in(page):
+    """Those marked `py` need a GPU or a file that is not here."""
+    return re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
+    exec("\n".join(examples_in(page)), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*\.md|)(?:#([\w-]+))?\)", PAGES[page]):
+        text = PAGES[(page.parent / file).resolve() if file else page]
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert not anchor or anchor in (re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)
 
 
 def test_the_list_of_operators_is_current():

@@ -101,7 +101,7 @@ class Job:
         inputs, batch = dict(examples[0].inputs), self._batch_axis(examples[0])
         rows = batch if isinstance(batch, int) and self._stacking_key(examples[0]) else len(examples)
         if rows > 1:
-            padded = [*examples, *examples[-1:] * (rows - len(examples))]
+            padded = [*examples, *[examples[-1]] * (rows - len(examples))]
             inputs = {name: np.concatenate([each.inputs[name] for each in padded]) for name in inputs}
         self._context.reset()
         results = self._context.run({**self._shared, **inputs})

@@ -46,7 +46,7 @@ def _about(port: Port) -> str:
     notes = [] if port.required else ["optional, with a stored value" if port.has_initializer else "optional"]
     if port.kind == "image" and port.image:
         notes.append(" ".join(filter(None, ("image", *astuple(port.image)))))
-    return "  ".join(filter(None, (port.type, notes and f"({'; '.join(notes)})", port.description)))
+    return "  ".join(filter(None, (port.type, f"({'; '.join(notes)})" if notes else "", port.description)))
 
 
 @app.command()

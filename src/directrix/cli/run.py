@@ -71,7 +71,7 @@ def run(
         layout=layout,
         resample=resample,
     )
-    ranking = Ranking(top_k or (labels and _LABELS_SHOWN), labels and read_labels(labels), softmax)
+    ranking = Ranking(top_k or _LABELS_SHOWN, read_labels(labels), softmax) if labels else Ranking(top_k, None, softmax)
     suffix = output and output.suffix.lower()
     shared, port, patterns = _roles(inputs or [], files or [], model.inputs, suffix == ".jsonl")
     if suffix not in ((None, ".jsonl") if patterns else (None, ".npz", ".json", ".png")):

@@ -70,8 +70,10 @@ bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift = _primitive("and"
 sqrt, exp, expm1, log, log1p = _primitive("sqrt", "exp", "expm1", "log", "log1p")
 sin, cos, tanh, erf, floor, ceil, rint = _primitive("sin", "cos", "tanh", "erf", "floor", "ceil", "round")
 divide, floor_divide, remainder = map(_elementwise, (_divide, _floor_divide, functions.floor_remainder))
-power, sign, isnan, invert = map(_elementwise, (functions.power, functions.sign, scalar.is_nan, Scalar.__invert__))
-greater, greater_equal, square = map(_elementwise, (Scalar.__gt__, Scalar.__ge__, lambda x: x * x))
+power, invert = _elementwise(functions.power), _elementwise(Scalar.__invert__)
+sign, isnan = map(_elementwise, (functions.sign, scalar.is_nan))
+greater, greater_equal = map(_elementwise, (Scalar.__gt__, Scalar.__ge__))
+square = _elementwise(lambda x: x * x)
 relu, sigmoid, gelu = map(_elementwise, (activations.relu, activations.sigmoid, activations.gelu))
 
 

@@ -52,7 +52,8 @@ class CustomNode:
                 raise Error(f"a kernel constrains the type {label!r}, which no schema of the operator has")
         self._making = threading.Lock()
         self._chosen = cache(self._choose)
-        self._described, self._made = (lru_cache(_SHAPES_KEPT)(each) for each in (self._describe, self._make))
+        self._described = lru_cache(_SHAPES_KEPT)(self._describe)
+        self._made = lru_cache(_SHAPES_KEPT)(self._make)
         self._uploaded: dict[tuple[str, str], DeviceArray] = {}
 
     def __call__(self, device: str, inputs: Sequence[Any]) -> Operator | None:
