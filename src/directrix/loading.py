@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -50,9 +51,7 @@ class _Source:
             with explaining(self._main.name):
                 return ProgramModel(data, self._method)
         if data[4:6] == _PROGRAM[:2] and bytes(data[6:8]).isdigit():
-            raise Error(
-                f"{self._main.name} is in ExecuTorch's format {str(data[4:8], 'ascii')}; only ET12 is supported"
-            )
+            raise Error(f"{self._main.name} is in ExecuTorch's format {str(data[4:8], 'ascii')}, not ET12")
         if self._method is not None:
             raise Error(f"{self._main.name} is not a .pte program, so it has no methods to choose from")
         if _GRAPH in (data[4:8], data[8:12]):
@@ -84,26 +83,30 @@ def load(
     operators: Any = None,
     method: str | None = None,
 ) -> Model:
-    """Loads an ONNX model, a .pte program or an MPS graph from a path, `hf://owner/repo/file`, bytes or an ModelProto.
+    """Loads an ONNX model, a .pte program or an MPS graph, told apart by content. It compiles when it first runs.
 
-    It compiles when it first runs. `operators` is an `OperatorRegistry`, and `method` one of a program's methods.
+    `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
+    `operators` is an `OperatorRegistry`, and `method` names one of a program's methods.
     `threads` defaults to the processors that this process may use. `precision="half"` lets a GPU multiply float32
     matrices in float16.
     """
     chosen = find_device(device)
+    if operators is not None and not hasattr(operators, "operator_for"):
+        raise Error(f"operators is an OperatorRegistry, not {type(operators).__name__}")
     if isinstance(source, str) and source.startswith("hf://"):
-        from .runtime.hub import download
+        from .runtime.hub import fetch
 
-        source = download(source)
-    if isinstance(source, str | os.PathLike):
+        contents = fetch(source)
+    elif isinstance(source, str | os.PathLike):
         contents = Contents.of_file(Path(source))
     elif isinstance(source, bytes | bytearray | memoryview):
         contents = Contents(bytes(source))
     elif hasattr(source, "SerializeToString"):
-        contents = Contents(source.SerializeToString())
+        contents = Contents.of_proto(source)
     else:
         raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    opened = _Source(contents, operators, method)
+    # A copy, so that later registrations do not reach this model.
+    opened = _Source(contents, copy.copy(operators), method)
     return Model(
         opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release, lambda: opened.staged
     )

@@ -8,14 +8,14 @@ import sys
 import warnings
 from pathlib import Path
 
+import executorch.exir.passes._quant_patterns_and_replacements
+import executorch.kernels.quantized  # noqa: F401
 import numpy as np
 import torch
 from executorch.backends.apple.mps.partition import MPSPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.backend.backend_details import CompileSpec
-import executorch.exir.passes._quant_patterns_and_replacements  # noqa: F401 (it registers operators)
-import executorch.kernels.quantized  # noqa: F401
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it registers operators)
@@ -54,7 +54,9 @@ def mps(half=False):
 def export(name, function, calls, delegate, sizes, config, methods, constants, parts):
     module = Wrapped(function, parts).eval()
     exported = {
-        method: torch.export.export(Wrapped(body, copy.deepcopy(parts)).eval(), calls[0], dynamic_shapes=sizes and (sizes,))
+        method: torch.export.export(
+            Wrapped(body, copy.deepcopy(parts)).eval(), calls[0], dynamic_shapes=sizes and (sizes,)
+        )
         for method, body in {"forward": function, **methods}.items()
     }
     lowered = to_edge_transform_and_lower(
@@ -89,7 +91,14 @@ def elementwise(_, x, y, i, j):
         *(f(i, j) for f in (torch.div, torch.floor_divide, torch.remainder, torch.fmod, torch.pow, torch.bitwise_xor)),
         *(torch.div(a, b, rounding_mode=mode) for a, b in ((x, y), (i, j), (x, 0.1)) for mode in ("floor", "trunc")),
         *(i << j, i >> 1, ~i, ~(x > 0), (x > 0) + (y > 0), (x > 0) * 2.5, i > 0.5, i == j, i + 0.5, 1 - x, 2**x, x**-2),
-        *(torch.add(x, i, alpha=3), torch.sub(i, 1, alpha=2), torch.sin(i), x.half() * 3, x.double() / y, x.to(torch.int8)),
+        *(
+            torch.add(x, i, alpha=3),
+            torch.sub(i, 1, alpha=2),
+            torch.sin(i),
+            x.half() * 3,
+            x.double() / y,
+            x.to(torch.int8),
+        ),
         *(x.clamp(min=0.2), i.clamp(-1, 2), x.clamp(y, y + 1), F.hardtanh(x), F.leaky_relu(x, 0.3), F.glu(x[:, :4])),
         *(F.gelu(x), F.gelu(x, approximate="tanh"), torch.logit(x, 0.1), x.masked_fill(i > 0, -torch.inf)),
     )
@@ -118,7 +127,11 @@ def indexing(m, x, i, j, v):
         *(x.gather(1, spread), x.index_put((rows,), v), x.index_put((j, j), v, accumulate=True)),
         *(x.index_put((x > 0,), v[0]), x.scatter(0, rows.view(3, 1, 1), x), x.scatter(1, spread, 7.0)),
         *(x.scatter_add(0, spread, x), x.slice_scatter(x[:, :2], 1, -4, None, 2), x.select_scatter(x[0], 0, -1)),
-        *(x.scatter_reduce(0, spread, x, how, include_self=own) for how in ("prod", "mean", "amin") for own in (True, False)),
+        *(
+            x.scatter_reduce(0, spread, x, how, include_self=own)
+            for how in ("prod", "mean", "amin")
+            for own in (True, False)
+        ),
         *(x.masked_scatter(v > 0, x + 1), *x.topk(2, 1), *x.topk(1, largest=False), *x.sort(0, descending=True)),
         *(*i.sort(stable=True), torch.repeat_interleave(rows, output_size=3)),
     )
@@ -127,9 +140,28 @@ def indexing(m, x, i, j, v):
 @program((normal(3, 4, 5), whole(5, 3, 4).int()))
 def reductions(_, x, i):
     return (
-        *(x.sum(), x.sum((0, -1), True), i.sum(1), (x > 0).sum(0), x.mean(), x.mean(1), x.prod(), i.prod(1), x.max(), i.min()),
+        *(
+            x.sum(),
+            x.sum((0, -1), True),
+            i.sum(1),
+            (x > 0).sum(0),
+            x.mean(),
+            x.mean(1),
+            x.prod(),
+            i.prod(1),
+            x.max(),
+            i.min(),
+        ),
         *(x.amax((0, 1)), x.amin(-1, True), *x.max(1), *x.min(0, True), x.argmax(), x.argmin(1), x.sum().sum(0)),
-        *((x > 2).any(), (x > 1).any(1), (x > 1).any((0, 2)), (x > -1).all(2), x.var(1), x.std(), x.var(0, correction=0)),
+        *(
+            (x > 2).any(),
+            (x > 1).any(1),
+            (x > 1).any((0, 2)),
+            (x > -1).all(2),
+            x.var(1),
+            x.std(),
+            x.var(0, correction=0),
+        ),
         *(*torch.var_mean(x, (1, 2), keepdim=True), x.cumsum(1), i.cumsum(0), x.softmax(0), x.log_softmax(-1)),
         *(x.norm(dim=1), x.logsumexp(2), torch.cdist(x, x[:, :2], 1.5), F.pdist(x[0])),
     )
@@ -156,18 +188,40 @@ def fitted(norm):
 def layers(m, x, cube, grid):
     small = x[:1, :1]
     return (
-        *(m.conv(x), m.line(x[0]), m.volume(cube), m.up(x[:1, :, :2, :2]), m.batch(x), m.instance(x), m.layer(x), m.group(x)),
+        *(
+            m.conv(x),
+            m.line(x[0]),
+            m.volume(cube),
+            m.up(x[:1, :, :2, :2]),
+            m.batch(x),
+            m.instance(x),
+            m.layer(x),
+            m.group(x),
+        ),
         *(m.dense(x), x[0] @ x[1].mT, torch.addmm(x[0, 0, 0, :5], x[0, 0], x[0, 1].T, beta=0.5, alpha=2)),
         *F.max_pool2d(small, 3, 2, 1, ceil_mode=True, return_indices=True),
-        *(F.max_pool2d(small[0], 2, dilation=2), F.max_pool3d(cube, 2), F.avg_pool3d(cube, 2, 1), F.avg_pool1d(small[0], 2)),
+        *(
+            F.max_pool2d(small[0], 2, dilation=2),
+            F.max_pool3d(cube, 2),
+            F.avg_pool3d(cube, 2, 1),
+            F.avg_pool1d(small[0], 2),
+        ),
         *(F.avg_pool2d(small, 3, 2, 1, True, False), F.avg_pool2d(small, 2, divisor_override=3)),
         *(F.adaptive_avg_pool2d(small, (3, 4)), F.adaptive_avg_pool2d(small, (7, 2)), F.adaptive_avg_pool3d(cube, 2)),
-        *(F.interpolate(small, scale_factor=1.7), F.interpolate(small, (3, 11)), F.interpolate(small[0], scale_factor=2)),
+        *(
+            F.interpolate(small, scale_factor=1.7),
+            F.interpolate(small, (3, 11)),
+            F.interpolate(small[0], scale_factor=2),
+        ),
         *(F.interpolate(small, (7, 4), mode="bilinear", align_corners=aligns) for aligns in (True, False)),
         *(F.interpolate(small, scale_factor=1.5, mode="bilinear"), F.interpolate(small, (7, 4), mode="bicubic")),
         F.interpolate(small, (2, 3), mode="bilinear", antialias=True),
         F.fold(x[:1, :, 0], (3, 4), 2),
-        *(F.grid_sample(x, grid, "bilinear", mode, aligns) for mode in ("zeros", "border", "reflection") for aligns in (True, False)),
+        *(
+            F.grid_sample(x, grid, "bilinear", mode, aligns)
+            for mode in ("zeros", "border", "reflection")
+            for aligns in (True, False)
+        ),
     )
 
 
@@ -237,7 +291,9 @@ def loops(_, xs, y):
 STARTS = {"passes": [InitializedMutableBufferPass(["total"])]}
 
 
-@program(*((normal(3), torch.tensor([at])) for at in (1, 3, 1)), config=STARTS, total=normal(2, 3), cache=torch.zeros(4, 3))
+@program(
+    *((normal(3), torch.tensor([at])) for at in (1, 3, 1)), config=STARTS, total=normal(2, 3), cache=torch.zeros(4, 3)
+)
 def state(m, x, at):
     before = m.total.view(6) * 2
     m.total.add_(x)
@@ -245,7 +301,9 @@ def state(m, x, at):
     return before, m.cache.view(2, 6) @ m.total.view(6)
 
 
-@program(*((normal(3), torch.tensor([at])) for at in (1, 3, 1)), config={"run_reinplace_pass": True}, cache=torch.zeros(4, 3))
+@program(
+    *((normal(3), torch.tensor([at])) for at in (1, 3, 1)), config={"run_reinplace_pass": True}, cache=torch.zeros(4, 3)
+)
 def state_in_place(m, x, at):
     m.cache.index_put_((at,), x)
     return m.cache.sum(0)
@@ -273,8 +331,19 @@ def channels_last(m, x):
 def conversions(m, x, i, half):
     positive = (x > 0).float()
     return (
-        *(positive + (i > 1).float(), i.float() / 3, (x * 4).long() * 2, torch.floor_divide(i, 2), half.float().pow(2) * 9e3),
-        *(x.index_put((i[0, :1],), x.sum()), torch.full((2,), 3) + i[0, :2], x.sum() + 1, m.group(x[None]).reshape(-1) + 1),
+        *(
+            positive + (i > 1).float(),
+            i.float() / 3,
+            (x * 4).long() * 2,
+            torch.floor_divide(i, 2),
+            half.float().pow(2) * 9e3,
+        ),
+        *(
+            x.index_put((i[0, :1],), x.sum()),
+            torch.full((2,), 3) + i[0, :2],
+            x.sum() + 1,
+            m.group(x[None]).reshape(-1) + 1,
+        ),
     )
 
 
@@ -289,6 +358,28 @@ def other_delegate(m, x):
 @program((normal(2),))
 def random(_, x):
     return torch.rand(4000) + x[0], torch.randn(4000)
+
+
+@program(
+    (normal(2, 4, 5, 6), normal(2, 2, 2, 5), normal(2, 2, 3, 2), whole(5, 2, 4)), starts=torch.tensor([0, 3, 3, 7])
+)
+def gradients_and_bags(m, x, slope, weights, i):
+    small, wanted, table = x[:1, :1], [True] * 3, x[0, 0]
+    pooled, places = F.max_pool2d(small, 3, 2, 1, return_indices=True)
+    scale, bias = x[0, 0, 0], x[0, 0, 1]
+    _, mean, factor = aten.native_layer_norm(x, [6], scale, bias, 1e-5)
+    _, *by_group = aten.native_group_norm(x, scale[:4], bias[:4], 2, 4, 30, 2, 1e-5)
+    return (
+        *aten.convolution_backward(slope, x, weights, [2], [2, 1], [0, 0], [1, 1], False, [0, 0], 2, wanted),
+        *aten.convolution_backward(x, slope, weights, [4], [2, 1], [0, 0], [1, 1], True, [0, 0], 2, wanted),
+        aten.max_pool2d_with_indices_backward(pooled, small, [3, 3], [2, 2], [1, 1], [1, 1], False, places),
+        aten.avg_pool2d_backward(pooled, small, [3, 3], [2, 2], [1, 1], False, False, None),
+        *aten.native_layer_norm_backward(x.sin(), x, [6], mean, factor, scale, bias, wanted),
+        *aten.native_group_norm_backward(x.sin(), x, *by_group, scale[:4], 2, 4, 30, 2, wanted),
+        aten.embedding_dense_backward(x[:, :, 0], i, 5, 1, False),
+        *(F.embedding_bag(i.flatten(), table, m.starts, mode=mode, padding_idx=2) for mode in ("mean", "max")),
+        F.embedding_bag(i.flatten(), table, m.starts, mode="sum", per_sample_weights=x.flatten()[:8]),
+    )
 
 
 if __name__ == "__main__":

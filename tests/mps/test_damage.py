@@ -12,11 +12,25 @@ import directrix
 from directrix import flat
 from directrix.mps import GraphWriter
 from directrix.mps.program_schema import PROGRAM
-from directrix.mps.schema import GRAPH, IDENTIFIER
+from directrix.mps.schema import GRAPH
 
 FILES = [HERE / "cases" / name for name in CASES] + sorted((HERE / "exports").glob("*.pte"))
 SMALL_FILES = [path for path in FILES if path.stat().st_size < 8000]
-EXTREMES = (0, 1, 2, 3, 255, 1 << 16, 1 << 30, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, (1 << 32) - 2, 0x7F800000, 0x7FC00000)
+EXTREMES = (
+    0,
+    1,
+    2,
+    3,
+    255,
+    1 << 16,
+    1 << 30,
+    (1 << 31) - 1,
+    1 << 31,
+    (1 << 32) - 1,
+    (1 << 32) - 2,
+    0x7F800000,
+    0x7FC00000,
+)
 
 
 def mutant(data, choose):
@@ -95,7 +109,9 @@ REFUSALS = {
     "delegate 3 does not exist": lambda: changed_program(lambda _, plan: vars(call_of(plan)).update(delegate_index=3)),
     "passes 1 tensors": lambda: changed_program(lambda _, plan: vars(call_of(plan)).update(args=[0])),
     "not supported: 'llama::update_cache.out'": lambda: changed_program(
-        lambda _, plan: vars(plan).update(operators=[flat.Record("Operator", name="llama::update_cache", overload="out")])
+        lambda _, plan: vars(plan).update(
+            operators=[flat.Record("Operator", name="llama::update_cache", overload="out")]
+        )
     ),
     "loops repeat more than": lambda: changed_program(endless),
     "format ET13": lambda: (HERE / "cases" / "mean.pte").read_bytes().replace(b"ET12", b"ET13"),

@@ -9,8 +9,8 @@ from programs import traced
 
 import directrix
 from directrix.mps import GraphWriter
-from directrix.mps.schema import DATA_TYPES, KINDS
 from directrix.mps.graphs import GraphModel
+from directrix.mps.schema import DATA_TYPES, KINDS
 from directrix.passes.pipeline import make_plan
 
 X, Y, IMAGE = normal(0, 3, 4), normal(1, 4), normal(2, 1, 2, 4, 5)
@@ -26,14 +26,18 @@ def check_node(device_name, kind, inputs, expected, **fields):
     ids = {field: graph.input(array.shape, array.dtype) for field, array in inputs.items()}
     ids |= {field: graph.output(array.shape, array.dtype) for field, array in expected.items()}
     graph.node(kind, **ids, **fields)
-    found = directrix.load(graph.to_bytes(), device_name).run({f"input_{at}": x for at, x in enumerate(inputs.values())})
+    found = directrix.load(graph.to_bytes(), device_name).run(
+        {f"input_{at}": x for at, x in enumerate(inputs.values())}
+    )
     assert_close(found, {f"output_{at}": array for at, array in enumerate(expected.values())})
 
 
 def test_every_kind_has_a_test():
     exported = set()
     for name in CASES:
-        exported |= {kind for title, kind, _ in directrix.load(HERE / "cases" / name).details if title.strip() == "node"}
+        exported |= {
+            kind for title, kind, _ in directrix.load(HERE / "cases" / name).details if title.strip() == "node"
+        }
     assert len(KINDS) == 90
     assert exported | BY_HAND.keys() == KINDS.keys()
 
@@ -45,15 +49,28 @@ NODES = [
     ("Addmm", [Y[:3], X, X.T.copy()], 0.5 * Y[:3] - 2 * X @ X.T, {"beta": 0.5, "alpha": -2.0}),
     ("Round", [np.float32([0.5, 1.5, -2.5])], np.float32([0, 2, -2]), {}),
     ("Log2", [np.float32(2) ** np.arange(60, dtype=np.float32)], np.arange(60, dtype=np.float32), {}),
-    ("Div", [np.float32([1, -1, 1]), np.float32([0.1, np.inf, 0])], np.float32([9, -1, np.inf]), {"rounding_mode": "floor"}),
+    (
+        "Div",
+        [np.float32([1, -1, 1]), np.float32([0.1, np.inf, 0])],
+        np.float32([9, -1, np.inf]),
+        {"rounding_mode": "floor"},
+    ),
     ("Remainder", [np.int64([2**60 + 1]), np.int64([-7])], np.int64([(2**60 + 1) % -7]), {}),
     ("Clamp", [WHOLE], np.maximum(WHOLE, 0), {"min_max": (0, np.inf)}),
     ("Softmax", [np.float16([0, 0, 0])], np.float32([1 / 3] * 3), {"dim": -1, "half_to_float": True}),
     ("Cast", [WHOLE], WHOLE.astype(np.uint16), {"dtype": "uint16"}),
     ("Full", [], np.int64([3, 3]), {"shape": [2], "fill_value": 3.0, "dtype": "float32"}),
     ("Arange", [], np.arange(0, 0.3, 0.1, np.float32), {"end": 0.3, "step": 0.1, "dtype": "float32"}),
-    ("Conv2D", [IMAGE, np.ones((1, 2, 1, 1), np.float32)], PADDED.sum(1, keepdims=True)[..., ::2], {"stride_x": 2, "padding_left": 2, "padding_bottom": 1}),
-    *((kind, [Z, W], function(Z, W), {}) for kind, function in (("Mul", np.multiply), ("Div", np.divide), ("Ne", np.not_equal))),
+    (
+        "Conv2D",
+        [IMAGE, np.ones((1, 2, 1, 1), np.float32)],
+        PADDED.sum(1, keepdims=True)[..., ::2],
+        {"stride_x": 2, "padding_left": 2, "padding_bottom": 1},
+    ),
+    *(
+        (kind, [Z, W], function(Z, W), {})
+        for kind, function in (("Mul", np.multiply), ("Div", np.divide), ("Ne", np.not_equal))
+    ),
     ("Sub", [Z, Y], Z - 2 * Y, {"alpha": 2.0}),
     ("Abs", [Z], abs(Z), {}),
     ("Exp", [Z], np.exp(Z), {}),
@@ -100,7 +117,10 @@ def test_four_bit_inputs_keep_their_sign(device_name):
 def test_dequantized_weights(stored, has_zeros, rows, columns, group, device_name):
     generator, graph = np.random.default_rng(0), GraphWriter()
     levels = generator.integers(0, 16, (rows, columns)) - 8 * (stored[0] == "i")
-    scales, zeros = normal(0, rows, columns // group) / 16, generator.integers(0, 8, (rows, columns // group)) * has_zeros
+    scales, zeros = (
+        normal(0, rows, columns // group) / 16,
+        generator.integers(0, 8, (rows, columns // group)) * has_zeros,
+    )
     x, weights, transposed = graph.input([2, columns]), graph.tensor(levels.shape), graph.tensor(levels.shape[::-1])
     graph.node(
         "DequantizePerChannelGroup",

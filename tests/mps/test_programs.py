@@ -6,6 +6,10 @@ from exported import HERE, assert_close, calls
 
 import directrix
 from directrix.cli.commands import app
+from directrix.ir.index import points
+from directrix.mps.programs import ProgramModel
+from directrix.passes.pipeline import make_plan
+from directrix.runtime.tracing import Trace
 
 PROGRAMS = HERE / "exports"
 RUNNABLE = sorted(path.stem for path in PROGRAMS.glob("*.pte") if path.stem not in ("other_delegate", "random"))
@@ -61,7 +65,7 @@ def test_a_number_fixed_at_export_cannot_change(device_name):
 def test_random_tensors_differ_from_call_to_call(device_name):
     model = directrix.load(PROGRAMS / "random.pte", device_name)
     (uniform, normal), (later, _) = (model.run({"input_0": np.zeros(2, np.float32)}).values() for _ in range(2))
-    assert 0 <= uniform.min() and uniform.max() < 1
+    assert uniform.min() >= 0 and uniform.max() < 1
     np.testing.assert_allclose([uniform.mean(), normal.mean(), normal.std()], [0.5, 0, 1], atol=0.06)
     assert abs(np.corrcoef(uniform, later)[0, 1]) < 0.06
 
@@ -72,7 +76,7 @@ def test_info_describes_a_program(capsys):
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     for start in (
         "input input_0 float32[2, 3]",
-        "method forward (loaded) 2 inputs, 1 outputs",
+        "method forward (loaded) 2 inputs, 1 output,",
         "method get_length returns 128",
         "delegate 0 MPSBackend",
         "node Addmm 1",
@@ -80,3 +84,12 @@ def test_info_describes_a_program(capsys):
         "operator aten::copy_",
     ):
         assert any(row.startswith(start) for row in rows), start
+
+
+def test_appending_to_a_cache_writes_only_the_new_row(device):
+    model = ProgramModel(memoryview((HERE / "cases" / "llama_kv_cache.pte").read_bytes()), None)
+    ports = model.signature.inputs + model.signature.state
+    trace = Trace(model.signature, model.trace, [np.zeros(port.shape, port.dtype) for port in ports], lambda *_: False)
+    plan = make_plan(trace.program, device.target.machine())
+    writers = [kernel for kernel in plan.kernels() if kernel.stores[0].buffer in plan.inputs[2:]]
+    assert [points(kernel.grid + kernel.inner) for kernel in writers] == [32] * 4

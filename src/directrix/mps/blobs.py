@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class Declared(NamedTuple):
     @property
     def nbytes(self) -> int:
         return -(-math.prod(self.shape) * self.type.bits // 8)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def has_header(data: memoryview) -> bool:
@@ -73,7 +77,7 @@ class Blob:
                 self.constants[id] = self._constant(self.declared(id), graph.mps_values[id], segment)
 
     def _constant(self, declared: Declared, tensor: flat.Record, segment: memoryview) -> np.ndarray:
-        data = tensor.constant_buffer.storage if tensor.constant_buffer else b""
+        data = tensor.constant_buffer.storage if tensor.constant_buffer else segment[:0]
         if not data:
             data = flat.span(segment, tensor.segment_offset, tensor.constant_buffer_size, "its data")
         elif not self._has_header and len(data) > max(
@@ -99,8 +103,7 @@ class Blob:
 
     def describe(self, title: str) -> list[tuple[str, str, str]]:
         stored = sum(array.nbytes for array in self.constants.values())
-        counts = (
-            f"{len(self.nodes)} nodes, {len(self.values)} tensors, {len(self.constants)} constants of {stored:,} bytes"
-        )
+        counts: dict[str, Sized] = {"node": self.nodes, "tensor": self.values, "constant": self.constants}
+        summary = ", ".join(counted(len(items), noun) for noun, items in counts.items()) + f" of {stored:,} bytes"
         kinds = Counter(node.operation.kind for node in self.nodes)
-        return [(title, "MPSBackend", counts), *(("  node", kind, str(count)) for kind, count in kinds.most_common())]
+        return [(title, "MPSBackend", summary), *(("  node", kind, str(count)) for kind, count in kinds.most_common())]

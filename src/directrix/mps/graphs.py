@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..flat import Record
-from ..ir.build import labelled
+from ..ir.build import coded, labelled
+from ..ir.dtypes import Coding, DType, ElementType
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
@@ -66,6 +67,11 @@ class GraphModel:
         with self._blob.suspecting_old_releases():
             results = trace_graph(self._blob, [inputs[port.name] for port in self.signature.inputs])
         return {
-            port.name: elementwise(lambda level: level.to(level.dtype.unsigned) & 15, x) if own.type.is_packed else x
-            for port, own, x in zip(self.signature.outputs, self._blob.outputs, results, strict=True)
+            port.name: _as_stored(x, port.element_type) for port, x in zip(self.signature.outputs, results, strict=True)
         }
+
+
+def _as_stored(x: Tensor, element_type: ElementType) -> Tensor:
+    if element_type in (Coding.INT4, Coding.UINT4):
+        x = elementwise(lambda level: level.to(DType.UINT8) & 15, x)
+    return coded(x, element_type) if isinstance(element_type, Coding) else x

@@ -1,6 +1,6 @@
 """Traces a method's instructions into one graph.
 
-A jump on a known value is simply taken, which unrolls `map` and `scan`. One on a tensor is a `cond`, and becomes a branch.
+A jump on a known value is simply taken, which unrolls `map` and `scan`. One on a tensor is a `cond`: a branch.
 """
 
 from __future__ import annotations
@@ -124,7 +124,8 @@ class _Machine:
                 else:
                     results = [self.read(id) for id in step.reads]
                 for id, result in zip(step.writes, results, strict=False):
-                    self.write(id, result)
+                    if result is not None or not isinstance(step.action, Operator):
+                        self.write(id, result)
             at += 1
 
     def _call(self, operator: Operator, step: Step) -> list[Any]:

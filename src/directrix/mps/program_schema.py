@@ -8,8 +8,7 @@ from ..flat import BOOL, BYTES, FLOAT64, INT8, INT32, INT64, STRING, UINT8, UINT
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 
-IDENTIFIER = b"ET12"
-# After the root offset and the identifier: its own identifier and length, the FlatBuffer's size, and where segments start.
+# From byte 8: its identifier and length, the size of the FlatBuffer, and where segments start.
 EXTENDED_HEADER, EXTENDED_IDENTIFIER = struct.Struct("<8x4sIQQ"), b"eh00"
 
 _SCALAR_TYPES = {

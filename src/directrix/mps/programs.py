@@ -12,6 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..runtime.signature import Port, Signature
+from .blobs import counted
 from .container import Container
 from .interpreter import DRAWS, trace_method
 from .methods import NUMBER_TYPES, Method
@@ -34,7 +35,8 @@ def _summary(plan: flat.Record) -> str:
     tensors = sum(value.value is not None and value.value.kind == "Tensor" for value in plan.values)
     backends = Counter(delegate.id for delegate in plan.delegates)
     delegates = "".join(f", {count} {backend}" for backend, count in backends.items())
-    return f"{len(plan.inputs)} inputs, {len(plan.outputs)} outputs, {len(calls)} instructions, {tensors} tensors{delegates}"
+    counts = {"input": len(plan.inputs), "output": len(plan.outputs), "instruction": len(calls), "tensor": tensors}
+    return ", ".join(counted(count, noun) for noun, count in counts.items()) + delegates
 
 
 class ProgramModel:

@@ -32,7 +32,3 @@ def fetch(address: str) -> Contents:
     contents = Contents.of_file(path)
     contents.obtain = lambda weights: _download(repository, file.parent / weights, commit)
     return contents
-
-
-def download(address: str) -> Path:
-    return Path(fetch(address).name)

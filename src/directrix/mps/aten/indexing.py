@@ -11,13 +11,15 @@ from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ...ir.graph import Tensor
 from ...ir.guards import equal, is_decidable
-from ...ir.index import Size, clamp
-from ...ir.scalar import from_index
+from ...ir.index import Size, clamp, greatest
+from ...ir.scalar import Scalar, from_index
 from ...ops import indexing, movement, selection, subscripts
-from ...ops.elementwise import cast
+from ...ops.bins import pool_bags
+from ...ops.elementwise import cast, elementwise
 from ...ops.reductions import cumulative
 from ...ops.shapes import axis_in, require_rank, require_shape
-from .elementwise import div, where
+from ..checks import entry
+from .elementwise import div, pointwise, where
 from .movement import expand, from_start, full, narrow, slice_along
 from .registry import Operand, operator
 
@@ -198,3 +200,27 @@ def _sort(x: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
 @operator("sort.values_stable")
 def _stable_sort(x: Tensor, stable: Any, dim: int, descending: bool) -> Sequence[Tensor]:
     return _sort(x, dim, descending)
+
+
+@operator("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    starts: Tensor,
+    by_frequency: Any,
+    mode: int,
+    sparse: Any,
+    weights: Tensor | None,
+    has_end: bool,
+    padding: int,
+) -> Sequence[Tensor | None]:
+    """Its other results serve only the backward pass."""
+    for name, x, rank in (("the table", table, 2), ("the indices", indices, 1), ("the offsets", starts, 1)):
+        require_rank(x, name, rank, rank)
+    rows = indexing.gather(table, indices, 0)
+    if weights:
+        require_shape(weights, "the weights", indices.shape)
+        rows = pointwise(Scalar.__mul__, table.dtype, rows, movement.unsqueeze(weights, [1]))
+    is_counted = elementwise(lambda index: index.to(DType.INT64).differs(padding), indices)
+    reduction = entry(("add", "mean", "max"), mode, "mode")
+    return pool_bags(rows, is_counted, starts, greatest(starts.size - has_end, 0), reduction), None, None, None

@@ -38,13 +38,15 @@ def addmm(addend: Tensor, a: Tensor, b: Tensor, beta: int | float, alpha: int | 
     return cast(linear.gemm(a, b, addend, alpha, beta, False, False), a.dtype)
 
 
-def _each(values: Sequence[Any], rank: int) -> Sequence[Any]:
+def each(values: Sequence[Any], rank: int) -> Sequence[Any]:
     """One value may stand for all the spatial axes."""
     return list(values) * rank if len(values) == 1 else values
 
 
-def _window(sizes: Sequence[Size], strides: Sequence[int], padding: Sequence[Size], dilations: Sequence[int]) -> Window:
-    strides, padding, dilations = (_each(values, len(sizes)) for values in (strides, padding, dilations))
+def window_of(
+    sizes: Sequence[Size], strides: Sequence[int], padding: Sequence[Size], dilations: Sequence[int]
+) -> Window:
+    strides, padding, dilations = (each(values, len(sizes)) for values in (strides, padding, dilations))
     return Window(sizes, strides, dilations, padding, padding)
 
 
@@ -62,10 +64,10 @@ def _convolution(
 ) -> Tensor:
     require_rank(weights, "the weights", 3)
     require_rank(x, "the input", weights.rank, weights.rank)
-    window = _window(weights.shape[2:], strides, padding, dilations)
+    window = window_of(weights.shape[2:], strides, padding, dilations)
     if not transposed:
         return convolution.convolve(x, weights, bias, window, groups)
-    if len(extra := _each(output_padding, x.rank - 2)) not in (0, x.rank - 2):
+    if len(extra := each(output_padding, x.rank - 2)) not in (0, x.rank - 2):
         raise Error(f"the output padding must cover {x.rank - 2} spatial axes")
     return convolution.convolve_transposed(x, weights, bias, window, groups, window.input_shape(x.shape[2:], extra))
 
@@ -99,7 +101,7 @@ def _register_spatial(rank: int) -> None:
     def window(
         sizes: Sequence[int], strides: Sequence[int], padding: Sequence[int], dilations: Sequence[int]
     ) -> Window:
-        return _window(_each(sizes, rank), strides or sizes, padding, dilations)
+        return window_of(each(sizes, rank), strides or sizes, padding, dilations)
 
     @operator(f"max_pool{rank}d_with_indices")
     def maximum(
@@ -126,7 +128,7 @@ def _register_spatial(rank: int) -> None:
 
     @operator(f"_adaptive_avg_pool{rank}d", f"adaptive_avg_pool{rank}d")
     def adaptive(x: Tensor, shape: Sequence[Size]) -> Tensor:
-        require_rank(x, "the input", len(shape := _each(shape, rank)))
+        require_rank(x, "the input", len(shape := each(shape, rank)))
         if not all(at_least(size, 1) for size in shape):
             raise Error("there must be at least one bin along each axis")
         return bins.adaptive_average_pool(x, tuple(shape))
@@ -146,7 +148,7 @@ def _col2im(
     strides: Sequence[int],
 ) -> Tensor:
     require_rank(x, "the input", 2, 3)
-    window, columns = _window(_each(sizes, 2), strides, padding, dilations), with_rank(x, 3)
+    window, columns = window_of(each(sizes, 2), strides, padding, dilations), with_rank(x, 3)
     images = convolution.fold(columns, window, (columns.shape[0], x.shape[-2] // volume(window.sizes), *shape))
     return with_rank(images, x.rank + 1)
 
@@ -169,13 +171,13 @@ def batch_norm(
     epsilon: float,
 ) -> Sequence[Tensor]:
     require_rank(x, "the input", 2)
-    operands = (mean, normalization.inverse_deviation(variance, epsilon), scale, bias)
+    factor = normalization.inverse_deviation(variance, epsilon)
+    # As in PyTorch, the four operands become a slope and an intercept, which are then folded at compile time.
+    centre, *others = (_per_channel(x, values) for values in (mean, factor, scale, bias))
+    slope = normalization.normalize(full((), 1, x.dtype), None, *others[:2])
+    intercept = normalization.normalize(full((), 0, x.dtype), centre, *others)
     nothing = full([0], 0, x.dtype)
-    return (
-        cast(normalization.normalize(x, *(_per_channel(x, values) for values in operands)), x.dtype),
-        nothing,
-        nothing,
-    )
+    return cast(normalization.normalize(x, None, slope, None, intercept), x.dtype), nothing, nothing
 
 
 @operator("_native_batch_norm_legit.no_stats_out")
@@ -281,7 +283,8 @@ def _upsample(
     require_rank(x, "the input", rank + 2, rank + 2)
     if not rank or len(scales or [None] * rank) != rank:
         raise Error("it needs a size or a scale for each spatial axis")
-    settings = zip(x.shape[2:], shape or [None] * rank, scales or [None] * rank, strict=True)
+    unset: list[Any] = [None] * rank
+    settings = zip(x.shape[2:], shape or unset, scales or unset, strict=True)
     grids = [_grid(*setting, method, aligns_corners, smooths) for setting in settings]
     return resample(x, [None, None, *grids])
 

@@ -2,7 +2,8 @@
 
 An operator is a function of the schema's arguments, in order. Its annotations say what each may be. It asks for the
 type of its first result with a keyword-only `dtype`, which is why the schema's own type arguments go unused. It may
-also ask for `count`, the number of its results, and for a random `key`.
+also ask for `count`, the number of its results, and for a random `key`. It returns None for a result that is
+not computed.
 """
 
 from __future__ import annotations
