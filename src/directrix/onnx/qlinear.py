@@ -249,8 +249,8 @@ def _gather_block_quantized(
     if along == across:
         return gather(_dequantized_blocks(data, scales, zeros, bits, block_size, across), indices, along)
     # Only what is picked is expanded.
-    data, scales, zeros = (x and coded(gather(x, indices, along), x.coding) for x in (data, scales, zeros))
-    return _dequantized_blocks(data, scales, zeros, bits, block_size, across + (indices.rank - 1) * (across > along))
+    levels, steps, offsets = (x and coded(gather(x, indices, along), x.coding) for x in (data, scales, zeros))
+    return _dequantized_blocks(levels, steps, offsets, bits, block_size, across + (indices.rank - 1) * (across > along))
 
 
 def _dequantized_blocks(data: Any, scales: Any, zeros: Any, bits: int, block: int, axis: int) -> Tensor:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 from ..ir.dtypes import DType
@@ -195,7 +194,8 @@ def _reading_bytes(block: Block) -> Block:
         if isinstance(node, Map) and node.output.dtype is _REAL and _quantized(node.value, (), {}):
             dequantized[node.output] = node
         elif isinstance(node, Map) and not is_view(node.value) and not contains([node.value], Contract):
-            node = reduce(absorb, (dequantized[tensor] for tensor in node.inputs if tensor in dequantized), node)
+            for producer in filter(None, map(dequantized.get, node.inputs)):
+                node = absorb(node, producer)
             node = node.with_expressions(rewrite(node.expressions(), _largest_level))
         nodes.append(node)
     return block.with_nodes(nodes)
