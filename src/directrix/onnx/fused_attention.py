@@ -27,6 +27,7 @@ from ..ops.attention import (
     with_biases,
 )
 from ..ops.elementwise import cast, elementwise, full
+from ..ops.indexing import gather
 from ..ops.linear import matmul
 from ..ops.movement import concatenate, expand, move_axis, narrow, reshape, split, squeeze, unsqueeze
 from ..ops.normalization import softmax
@@ -233,8 +234,10 @@ def _group_query_attention(
         where = positions.counting_from(starts, length)
         if position_ids:
             where = _counted_in_a_prompt(position_ids, where.shape, FALSE if query_seqlens else reaches(length, total))
+        require_rank(cos, "cos_cache", 2, 2)
+        angles = gather(cos, where, 0), gather(sin, where, 0)
         query, key = (
-            positions.rotate(x, cos, sin, where, bool(rotary_interleaved), 2 * cos.shape[-1]) for x in (query, key)
+            positions.rotate(x, *angles, None, bool(rotary_interleaved), 2 * cos.shape[1]) for x in (query, key)
         )
 
     def present(past: Tensor | None, new: Tensor) -> Tensor:
