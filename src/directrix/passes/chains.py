@@ -14,7 +14,7 @@ from ..ir.graph import Block, Constant, Map, Node, loads
 from ..ir.index import Axis, ceil_div, points, typical
 from ..ir.loops import Contract, Fold, Reduce, Scan
 from .layout import Layouts
-from .tiling import tiled
+from .tiling import Tiles, tiled
 from .writes import Nest
 
 _FEWEST_TILES = 8
@@ -112,13 +112,13 @@ def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> t
     whole = cost(chain)
     for sizes in _tilings(chain, _divisible_axes(chain, layouts)):
         if tiles := tiled(chain, sizes):
-            count = typical(tiles[0].extent)
-            if (saving := whole - (count + count % 2) * cost(tiles[1])) > best[0]:
+            count = typical(tiles.counter.extent)
+            if (saving := whole - (count + count % 2) * cost(tiles.nests)) > best[0]:
                 best = saving, tiles
     return best
 
 
-def chains(run: Sequence[Any], layouts: Layouts, cache_bytes: int) -> list[Nest | tuple[Axis, list[Nest]]]:
+def chains(run: Sequence[Any], layouts: Layouts, cache_bytes: int) -> list[Nest | Tiles]:
     """The run, as nests that stay whole and chains that are tiled, cut so as to save the most."""
     nests = [Nest.of(node) for node in run]
     best: list[tuple[float, list[Any]]] = [(0, [])]

@@ -9,51 +9,24 @@ from typing import Any
 
 from ..ir.dtypes import DType
 from ..ir.errors import CompilerFault
-from ..ir.expr import free, rewrite, serials, walk
+from ..ir.expr import free, rewrite, serials
 from ..ir.graph import Block, Branch, Check, Constant, Load, Loop, Map, Measure, Node, Scatter, Tensor, loads
-from ..ir.index import Axis, points, typical
+from ..ir.index import Axis, points
 from ..ir.interpreter import run_node
 from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Spread, Step, Store, kernels_in
-from ..ir.loops import Contract, Looping, Reduce
+from ..ir.loops import Contract
 from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, minimum
-from . import gathers, products
-from .chains import chains, runs
+from . import gathers, plain, products
 from .inline import contains
 from .layout import Layouts
 from .legalize import legalize
 from .machine import Machine
-from .nest import Axes, Exprs, in_reductions, merge_axes, row_axes, scan_axes
-from .siblings import joined
+from .nest import Axes, Exprs, scan_axes
 from .storage import Storage
-from .tiling import tiled
+from .tiling import Tiles, tiled
+from .units import units
 from .winograd import winograd
 from .writes import Nest, Write
-
-_SHORT_LOOP, _SMALL_WINDOW = 4, 27
-
-
-def _as_plain_loop(expr: Any) -> Any:
-    """Unrolls short reductions and small windows. What is left of contractions becomes a reduction."""
-    if not isinstance(expr, Reduce | Contract):
-        return None
-    is_window = len(expr.axes) > 1 or isinstance(expr, Contract)
-    count = points(expr.axes)
-    if isinstance(count, int) and count <= (_SMALL_WINDOW if is_window else _SHORT_LOOP):
-        return expr.unrolled()
-    return expr.as_reduce() if isinstance(expr, Contract) else None
-
-
-def _sharing_windows(nest: Nest) -> Nest:
-    """Where neighbouring points read overlapping windows, one iteration does several and reads each element once."""
-    if len(nest.axes) < 2 or not contains(nest.values(), Reduce | Contract):
-        return nest
-    plain, axis = nest.over(nest.axes, rewrite(nest.expressions(), _as_plain_loop)), nest.axes[-2]
-    reads = len(loads(plain.values()))
-    if contains(plain.values(), Looping) or typical(axis.extent) < _SHORT_LOOP or reads > _SMALL_WINDOW + 4:
-        return nest
-    if len(loads(plain.unrolled(axis, 2).values())) > 1.75 * reads:
-        return nest
-    return plain.unrolled(axis, min((4, 5, 6, 7), key=lambda count: -typical(axis.extent) % count))
 
 
 class _Lowering:
@@ -64,7 +37,7 @@ class _Lowering:
         outputs = [self.layouts.place(tensor).buffer for tensor in storage.program.results]
         self.plan = Plan(inputs, outputs, Buffer(DType.INT64, 2), [Segment()], [])
         self.steps = self.plan.segments[0].steps
-        # The loops being lowered, outermost first, each with the steps that it will join.
+        # The loops being lowered, outermost first, each with its test of invariance and the steps that it will join.
         self._loops: list[tuple[Callable[[Node], bool], list[Step]]] = []
         self._is_spread = False
         self._block(storage.program)
@@ -79,28 +52,15 @@ class _Lowering:
         return tuple(inner)
 
     def _block(self, block: Block) -> None:
-        cache, held = self.machine.cache_bytes, None
-        for run in runs(block, cache) if cache else ([node] for node in block.nodes):
-            parts: list[Any] = chains(run, self.layouts, cache) if cache and len(run) > 1 else run
-            for part in parts:
-                if isinstance(part, Map) and points(part.axes) != 0:
-                    part = Nest.of(part)
-                # A nest waits to see whether the next one can join it.
-                if held and isinstance(part, Nest) and (both := joined(held, part, self.layouts)):
-                    held = both
-                    continue
-                if held and not isinstance(part, Constant):
-                    self._write(held)
-                    held = None
-                if isinstance(part, Nest):
-                    held = part
-                else:
-                    self._node(part) if isinstance(part, Node) else self._spread(*part)
-        if held:
-            self._write(held)
+        for unit in units(block, self.layouts, self.machine.cache_bytes):
+            self._node(unit)
 
-    def _node(self, node: Node) -> None:
+    def _node(self, node: Node | Nest | Tiles) -> None:
         match node:
+            case Nest():
+                self._write(node)
+            case Tiles():
+                self._spread(*node)
             case Constant():
                 self.layouts.constants[node.output] = node.value
             case Map() | Scatter():
@@ -128,7 +88,7 @@ class _Lowering:
         self.steps.append(kernel if self.machine.has_functions else legalize(kernel))
 
     def _report(self, node: Node, slot: int, value: Scalar, when: Scalar) -> None:
-        value, when = self._plain((value, when), ())
+        value, when = plain.with_reads((value, when), (), self.layouts)
         self._add(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin))
 
     def _stage(self, axes: Axes, value: Scalar, origin: tuple[str, ...]) -> Tensor:
@@ -143,13 +103,6 @@ class _Lowering:
             self._node(node)
             self.steps = here
         return node.output
-
-    def _plain(self, exprs: Exprs, innermost: Axes) -> Exprs:
-        """`exprs` for a kernel that is no product."""
-        exprs = rewrite(exprs, _as_plain_loop)
-        exprs = in_reductions(exprs, lambda axes, values: (self.layouts.by_stride(axes, values), values))
-        innermost += tuple(expr.axes[-1] for expr in walk(exprs) if isinstance(expr, Reduce))
-        return in_reductions(self.layouts.to_reads(exprs, innermost), merge_axes)
 
     def _spread(self, counter: Axis, nests: Sequence[Nest]) -> None:
         """Lowers one tile's nests. What they and their staging write, except the last one's targets, is private."""
@@ -203,15 +156,13 @@ class _Lowering:
         if not nest.serial or scan_axes(nest.values()):
             nest = replace(nest, axes=layouts.by_stride(nest.axes, [target]))
         if not product:
-            nest = _sharing_windows(nest) if self.machine.cache_bytes and is_single else nest
-            return self._kernel(nest, *self._loops_of(nest))
+            return self._plain(nest)
         # Vectors run along a product's columns. If the target does not, a second kernel transposes.
         if self.machine.panel_width(product.contraction.dtype, 1) and nest.axes[-1] not in product.columns:
             product.arrange(layouts.by_stride(nest.axes, [product.left]))
             sums = stage(product.order, product.contraction.results()[0])[product.order]
             exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
-            nest = nest.over(nest.axes, exprs)
-            return self._kernel(nest, *self._loops_of(nest))
+            return self._plain(nest.over(nest.axes, exprs))
         product.arrange(nest.axes)
         if not self._winograd(nest, product):
             self._product(nest, product)
@@ -226,13 +177,10 @@ class _Lowering:
         grid, exprs = products.schedule(product, self._addressed(nest), self.layouts, self.machine, stage)
         self._kernel(nest, grid, (), exprs)
 
-    def _loops_of(self, nest: Nest) -> tuple[Axes, Axes, Exprs]:
-        axes, serial = nest.axes, nest.serial
-        exprs = self._plain(self._addressed(nest), axes[-1:])
-        rows = set(axes).difference(serial) if serial else row_axes(axes, exprs)
-        grid, exprs = merge_axes(tuple(axis for axis in axes if rows is None or axis in rows), exprs)
-        inner, exprs = merge_axes(serial or tuple(a for a in axes if rows is not None and a not in rows), exprs)
-        return grid, inner, exprs
+    def _plain(self, nest: Nest) -> None:
+        if self.machine.cache_bytes and len(nest.writes) == 1 and not nest.serial:
+            nest = plain.sharing_windows(nest)
+        self._kernel(nest, *plain.schedule(nest, self._addressed(nest), self.layouts))
 
     def _kernel(self, nest: Nest, grid: Axes, inner: Axes, exprs: Exprs) -> None:
         stores = []

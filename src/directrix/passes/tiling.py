@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.expr import free, rewrite
 from ..ir.graph import Load, Tensor, loads
@@ -14,6 +14,13 @@ from .writes import Nest
 
 # A start that depends on the tile, and a length that does not.
 Span = tuple[Size, int]
+
+
+class Tiles(NamedTuple):
+    """`nests` compute the tile that `counter` numbers."""
+
+    counter: Axis
+    nests: list[Nest]
 
 
 def _span(positions: Sequence[Size], counter: Axis) -> Span | None:
@@ -68,8 +75,8 @@ def _localised(producer: Nest, readers: Sequence[Nest], counter: Axis) -> list[N
     return [nest.over(nest.axes, rewrite(nest.expressions(), moved)) for nest in nests]
 
 
-def tiled(chain: Sequence[Nest], sizes: Mapping[Axis, int]) -> tuple[Axis, list[Nest]] | None:
-    """A counter of tiles, and the nests that compute one. `sizes` gives a tile's extent along axes of the last nest.
+def tiled(chain: Sequence[Nest], sizes: Mapping[Axis, int]) -> Tiles | None:
+    """The chain in tiles. `sizes` gives a tile's extent along axes of the last nest.
 
     Nothing but the chain may read what the others write. None if some tile needs more than a box of their tensors.
     """
@@ -81,4 +88,4 @@ def tiled(chain: Sequence[Nest], sizes: Mapping[Axis, int]) -> tuple[Axis, list[
     nests: list[Nest] | None = [last.guarded(inside)]
     for producer in reversed(chain[:-1]):
         nests = nests and _localised(producer, nests, counter)
-    return (counter, [nest.simplified() for nest in nests]) if nests else None
+    return Tiles(counter, [nest.simplified() for nest in nests]) if nests else None

@@ -1,0 +1,36 @@
+"""Groups a block's nodes into the units that are lowered together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..ir.graph import Block, Constant, Map, Node
+from ..ir.index import points
+from .chains import chains, runs
+from .layout import Layouts
+from .siblings import joined
+from .tiling import Tiles
+from .writes import Nest
+
+
+def _chained(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
+    for run in runs(block, cache_bytes) if cache_bytes else ([node] for node in block.nodes):
+        if cache_bytes and len(run) > 1:
+            yield from chains(run, layouts, cache_bytes)
+        else:
+            yield from (Nest.of(node) if isinstance(node, Map) and points(node.axes) != 0 else node for node in run)
+
+
+def units(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
+    """Each must be lowered before the next is asked for, as the grouping depends on the layouts chosen so far."""
+    held: Nest | None = None  # It waits to see whether the next nest can join it.
+    for unit in _chained(block, layouts, cache_bytes):
+        if held and isinstance(unit, Nest) and (both := joined(held, unit, layouts)):
+            held = both
+        elif isinstance(unit, Constant):
+            yield unit
+        else:
+            yield from [held] if held else []
+            held = unit if isinstance(unit, Nest) else None
+            yield from [] if held else [unit]
+    yield from [held] if held else []
