@@ -45,7 +45,7 @@ _MOST_PRODUCTS = {1: 8, 2: 6, 3: 4}
 _FEWEST_CHANNELS = 16
 # In the time of one multiply-add, of which a vector does 16: to transform a value, and to fetch a weight from memory.
 _TRANSFORM_COST, _FETCH_COST = 9, 14
-_WORTHWHILE = 0.85
+_WORTHWHILE = 0.8
 _FEWEST_ROWS, _FEWEST_BLOCKS = 14, 3
 
 

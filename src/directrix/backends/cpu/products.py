@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir.expr import substitute, substitute_all, walk
+from ...ir.expr import free, substitute, substitute_all, walk
 from ...ir.index import Axis, Least, Size, ceil_div, greatest, least, points, slope, typical, unflatten
 from ...ir.kernel import Kernel, Read
 from ...ir.scalar import TRUE, Apply, Scalar, const, reaches
@@ -24,6 +24,7 @@ _MOST_TILES = 32  # In one item. Their partial sums live on the stack.
 _RESIDENT_BYTES = 1 << 17  # A right operand this small stays in the cache.
 _ITEMS_PER_THREAD = 8
 _PREFETCHING_TILES = 4
+_SHALLOW, _SHORT_EPILOGUE, _MANY_OUTPUTS = 128, 12, 1 << 13
 _SHORT_TILE = 2  # Rows, for what is left over when their number is symbolic.
 
 
@@ -67,6 +68,13 @@ class ProductKernel:
 
         in_use = (self.column, self.tap, self.depth, *([] if self.right.buffer.contents is None else [self.batch]))
         self.is_resident = typical(points(in_use)) * dtype.bytes <= _RESIDENT_BYTES
+        # A trip through the stack would be a good part of a shallow product's time, so a short epilogue is unrolled.
+        epilogue = walk(kernel.expressions(), lambda expr: expr is not self.product)
+        is_short = sum(isinstance(expr, Apply) for expr in epilogue) <= _SHORT_EPILOGUE
+        is_tall = typical(points(kernel.grid)) >= _MANY_OUTPUTS or kernel.sizes
+        self.is_shallow = (
+            self.block.extent == 1 and typical(self.tap.extent * depth) <= _SHALLOW and is_short and is_tall
+        )
         self.tiles = ceil_div(self.row.extent, self.height)
         panels = self.batch.extent * self.panel.extent
         # More runs balance the threads better, but a short one cannot hide the fetching of its panel.
@@ -105,13 +113,16 @@ class ProductKernel:
             place: Size = 0 if self.block.extent == 1 else number * self.tile_bytes
             sums = emitter.code.address(self.sums, "i8", emitter(place))
             is_whole = reaches(rows, top + height)
+            self._prefetch_epilogue(top)
             with emitter.when(is_whole):
-                self._multiply([top + at for at in range(height)], sums, number)
+                totals = self._multiply([top + at for at in range(height)], number)
+                self._finish(top, height, totals) if self.is_shallow else self._keep(totals, sums)
             if is_whole is not TRUE:
                 with emitter.when(~is_whole):
                     self._remainder(top, sums, number)
-            with emitter.when(reaches(self.block, self.block.extent - 1)):
-                self._finish(top, least(rows - top, height), sums)
+            if not (self.is_shallow and is_whole is TRUE):
+                with emitter.when(~is_whole if self.is_shallow else reaches(self.block, self.block.extent - 1)):
+                    self._finish(top, least(rows - top, height), sums)
             return []
 
         return emitter.loop(tile, exprs, one_tile, span=(start, stop))
@@ -119,19 +130,20 @@ class ProductKernel:
     def _remainder(self, top: Size, sums: Value, number: Size) -> None:
         emitter, rows = self.emitter, self.row.extent
         if isinstance(rows, int):
-            return self._multiply(range(rows - rows % self.height, rows), sums, number)
+            return self._keep(self._multiply(range(rows - rows % self.height, rows), number), sums)
         pair = Axis(self.height)
 
         def short_tile(*_: Any) -> Sequence[Value]:
             first = pair * self.short_height
             place = emitter.code.address(sums, self.element, emitter(first * self.width))
-            self._multiply([Least(top + first + at, rows - 1) for at in range(self.short_height)], place, number + pair)
+            lines = [Least(top + first + at, rows - 1) for at in range(self.short_height)]
+            self._keep(self._multiply(lines, number + pair), place)
             return []
 
         emitter.loop(pair, (), short_tile, span=(0, ceil_div(rows - top, self.short_height)))
 
-    def _multiply(self, rows: Sequence[Size], sums: Value, number: Size) -> None:
-        """Adds the current block's share of `rows` to `sums`. `number` counts the tiles that used this block."""
+    def _multiply(self, rows: Sequence[Size], number: Size) -> list[Value]:
+        """The current block's share of `rows`. `number` counts the tiles that used this block."""
         emitter, code, element = self.emitter, self.emitter.code, self.element
         left, right, stored = self.left, self.right, self.stored
         step, k = Axis(self.steps), Axis(self.piece_depth)
@@ -175,8 +187,12 @@ class ProductKernel:
         zeros = [Value("zeroinitializer", element, self.lanes)] * (len(rows) * self.vectors)
         span = (first_step, least(first_step + self.block_steps, self.steps)) if self.block.extent != 1 else None
         hoisted = tuple(part for source in sources for part in source)
-        totals = emitter.loop(step, hoisted, packed_step if self.fields else one_step, zeros, span)
-        earlier = code.select(emitter(reaches(self.block, 1)), sums, ZEROS)
+        return emitter.loop(step, hoisted, packed_step if self.fields else one_step, zeros, span)
+
+    def _keep(self, totals: Sequence[Value], sums: Value) -> None:
+        """Adds a block's `totals` to those of earlier blocks, on the stack."""
+        code, element = self.emitter.code, self.element
+        earlier = code.select(self.emitter(reaches(self.block, 1)), sums, ZEROS)
         for at, total in enumerate(totals):
             if self.block.extent != 1:
                 before = code.load(code.address(earlier, element, at * self.lanes), element, self.lanes)
@@ -255,11 +271,37 @@ class ProductKernel:
         share, depth = width // shares, self.block_steps * self.piece_depth
         offset = block_offset + depth * width + (number % shares * depth + step * self.piece_depth + k) * share
         for line in range(0, share, 64 // right.dtype.bytes):
-            address = emitter.code.address(emitter.buffers[right.buffer], self.stored, emitter(offset + line))
-            emitter.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
+            self._fetch(emitter.code.address(emitter.buffers[right.buffer], self.stored, emitter(offset + line)))
 
-    def _finish(self, top: Size, count: Size, sums: Value) -> None:
-        """Runs the epilogue on `count` rows of complete sums."""
+    def _prefetch_epilogue(self, top: Size) -> None:
+        """Fetches what a tile will write, and add to its sums, while it multiplies."""
+        emitter, line = self.emitter, Axis(self.height)
+        reads = (expr for expr in walk(self.kernel.expressions(), lambda expr: expr is not self.product))
+        accesses: list[Any] = [*self.kernel.stores, *(read for read in reads if isinstance(read, Read))]
+        position = {self.row: top + line, self.column: self.panel * self.width}
+        places = [
+            (access.buffer, substitute(access.offset, position) + column)
+            for access in accesses
+            if typical(access.buffer.length) * access.buffer.dtype.bytes > _RESIDENT_BYTES * 4
+            and slope(access.offset, self.column) == 1
+            and free(access.offset) <= {*self.kernel.grid, *self.kernel.sizes}
+            for column in range(0, self.width, 64 // access.buffer.dtype.bytes)
+        ]
+
+        def one_row(*_: Any) -> Sequence[Value]:
+            for buffer, offset in places:
+                self._fetch(emitter.code.address(emitter.buffers[buffer], memory_type(buffer.dtype), emitter(offset)))
+            return []
+
+        if places:
+            with emitter.when(reaches(self.block, self.block.extent - 1)):
+                emitter.loop(line, (), one_row)
+
+    def _fetch(self, address: Value) -> None:
+        self.emitter.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
+
+    def _finish(self, top: Size, count: Size, sums: Value | list[Value]) -> None:
+        """Runs the epilogue on `count` rows of complete sums, which are on the stack or in registers."""
         emitter, code, kernel = self.emitter, self.emitter.code, self.kernel
         line, lane, columns = Axis(self.height), Axis(self.lanes), self.column.extent
         vectors = []
@@ -269,17 +311,23 @@ class ProductKernel:
             *exprs, product = substitute_all((*kernel.expressions(), self.product), position)
             vectors.append((start, exprs, product))
 
-        def one_row(*_: Any) -> Sequence[Value]:
+        def one_row(totals: Sequence[Value] = ()) -> Sequence[Value]:
             for vector, (start, exprs, product) in enumerate(vectors):
                 is_whole = columns % self.lanes == 0 or reaches(columns, start + self.lanes) is TRUE
                 with (
                     emitter.when(reaches(columns - 1, start)),
                     emitter.in_lanes(lane, None if is_whole else columns - start),
                 ):
-                    place = code.address(sums, self.element, emitter(line * self.width + vector * self.lanes))
-                    emitter.known[product] = [code.load(place, self.element, self.lanes)]
+                    if isinstance(sums, Value):
+                        place = code.address(sums, self.element, emitter(line * self.width + vector * self.lanes))
+                    emitter.known[product] = [totals[vector] if totals else code.load(place, self.element, self.lanes)]
                     for at, store in enumerate(kernel.stores):
                         emitter.store(store, *exprs[3 * at : 3 * at + 3])
             return []
 
-        emitter.loop(line, (), one_row, span=(0, count))
+        if isinstance(sums, Value):
+            emitter.loop(line, (), lambda *_: one_row(), span=(0, count))
+            return
+        for at in range(self.height):
+            with emitter.scope({line: literal(at)}):
+                one_row(sums[at * self.vectors :])
