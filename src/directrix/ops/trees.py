@@ -96,10 +96,10 @@ def combine_votes(x: Tensor, forest: Forest, operation: str) -> Tensor:
     leaves = leaf_counts(splits.branches, len(row_of_leaf))[forest.roots].max(initial=1)
     is_masked = has_rows and 1 < leaves <= MOST_MASKED_LEAVES
     notes_leaves = width > 1 or not is_masked
-    needed = max(
+    shares = max(
         (splits.branches.nbytes + values.nbytes) / _PASS_BYTES, has_rows * notes_leaves * len(group) / _PASS_TREES
     )
-    roots = _in_passes(forest, group, groups, math.ceil(needed), 1 if is_masked else _LANES)
+    roots = _in_passes(forest, group, groups, math.ceil(shares), 1 if is_masked else _LANES)
     (passes, trees), reach = roots.shape[1:], (Masks if is_masked else Walk)(cast(x, dtype), splits, roots, row_of_leaf)
 
     def one_pass(turn: Size, so_far: Tensor) -> list[Tensor]:
