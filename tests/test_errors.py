@@ -89,7 +89,8 @@ def test_bad_output_bindings(value, message):
         ("y = Softmax<axis = 0.5>(a)", "'axis' must be of type INT"),
         ("y = Relu<slope = 1>(a)", "no attribute 'slope'"),
         ("y = Relu(c)", "nothing before it defines 'c'"),
-        ("y = Add(a)", "missing a required argument"),
+        ("y = Add(a)", "Add 'y': the input B is required"),
+        ("y = Concat(a, a)", "Concat 'y': the attribute 'axis' is required"),
         ("z = Relu(a)", "no node computes the output 'y'"),
     ],
 )

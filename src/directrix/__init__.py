@@ -19,7 +19,7 @@ _HOMES = {
     **dict.fromkeys(("OperatorRegistry", "Schema"), "onnx.custom"),
     **dict.fromkeys(("InferenceSession", "IOBinding", "OrtValue", "SessionOptions", "RunOptions"), "session"),
     **dict.fromkeys(("GraphOptimizationLevel", "ExecutionMode", "set_default_logger_severity"), "session"),
-    **dict.fromkeys(("get_available_providers", "get_device"), "session"),
+    **dict.fromkeys(("get_available_providers", "get_device", "NodeArg", "ModelMetadata"), "session"),
 }
 
 __all__ = [

@@ -1,5 +1,6 @@
 """Operators that users register."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from onnx_models import from_text, normal
 
 import directrix
-from directrix import OperatorRegistry, Schema
+from directrix import OperatorRegistry, Schema, tensor
 from directrix.backends.cpu.device import CpuQueue
 
 X = normal(0, 2, 3)
@@ -307,7 +308,7 @@ def test_kernels_inside_loops_and_functions_never_come_from_the_cache(form, devi
 
 def test_a_tensor_kernel_fuses_with_its_neighbours(device_name):
     registry = OperatorRegistry()
-    registry.tensor_kernel("custom", "Swish")(lambda x, beta=1.0: x * directrix.tensor.sigmoid(beta * x))
+    registry.tensor_kernel("custom", "Swish")(lambda x, beta=1.0: x * tensor.sigmoid(beta * x))
     text = model_text("a = Neg(x) b = custom.Swish<beta = 2.0>(a) y = Abs(b)")
     model = directrix.load(text, device_name, operators=registry)
     np.testing.assert_allclose(model.run({"x": X})["y"], abs(X / (1 + np.exp(2 * X))), 1e-5)
@@ -343,9 +344,40 @@ def test_tensor_operations_agree_with_numpy_and_leave_sizes_free(name, device_na
     assert model.compilations == 2
 
 
+def test_the_tensor_operations_that_numpy_lacks(device_name):
+    def kernel(x):
+        values, positions = tensor.top_k(tensor.softmax(x), 2)
+        rest = tensor.gelu(x) + tensor.relu(x) * tensor.erf(x) + tensor.full(x.shape, 2) * tensor.isnan(x).astype("f")
+        return tensor.concatenate([values, positions.astype("f"), tensor.take(rest, [2, 0], 1)], 1)
+
+    registry = OperatorRegistry()
+    registry.tensor_kernel("custom", "Op")(kernel)
+    shares, erf = np.exp(X) / np.exp(X).sum(1, keepdims=True), np.vectorize(math.erf)
+    rest = X / 2 * (1 + erf(X / 2**0.5)) + np.maximum(X, 0) * erf(X)
+    expected = np.hstack([-np.sort(-shares)[:, :2], np.argsort(-X)[:, :2], rest[:, [2, 0]]])
+    np.testing.assert_allclose(run(registry, "y = custom.Op(x)", device_name), expected, 1e-5, 1e-6)
+
+
+def test_a_kernels_own_exception_is_the_cause():
+    registry = OperatorRegistry()
+    registry.kernel("custom", "Op")(lambda x: {}["key"])
+    with pytest.raises(directrix.Error) as caught:
+        run(registry, "y = custom.Op(x)")
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_loaded_model_keeps_the_kernels_that_it_was_loaded_with():
+    model = directrix.load(model_text("y = Neg(x)"), operators=(registry := OperatorRegistry()))
+    registry.kernel("", "Neg")(lambda x: x)
+    for x in (X, X[:1]):
+        np.testing.assert_array_equal(model.run({"x": x})["y"], -x)
+    with pytest.raises(directrix.Error, match="OperatorRegistry, not dict"):
+        directrix.load(model_text("y = Neg(x)"), operators={})
+
+
 def test_a_tensor_kernel_may_depend_on_a_free_size_in_any_way(device_name):
     def scaled(x):
-        return x if x.shape[0] == 4 else x * x.shape[0] ** -0.5 + directrix.tensor.arange(3, "f")
+        return x if x.shape[0] == 4 else x * x.shape[0] ** -0.5 + tensor.arange(3, "f")
 
     registry = OperatorRegistry()
     registry.tensor_kernel("custom", "Op")(scaled)

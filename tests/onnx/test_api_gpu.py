@@ -57,7 +57,7 @@ def test_a_kernel_in_torch_is_waited_for(uses_our_stream, torch):
         np.testing.assert_array_equal(model.run({"x": X * scale})["y"], abs(W - X * scale))
 
 
-def test_each_device_takes_its_own_kernel_and_a_cpu_kernel_serves_both(torch):
+def test_each_device_takes_its_own_kernel(torch):
     registry = registry_with(lambda a, w: torch.from_dlpack(a) * 2)
     registry.kernel("custom", "Op")(lambda a, w: a * 3)
     model = directrix.load(BETWEEN, operators=registry)

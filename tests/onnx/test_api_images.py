@@ -126,7 +126,9 @@ def test_every_exif_orientation(orientation):
 
 def test_grey_palette_and_alpha_pictures():
     np.testing.assert_array_equal(tensor(PHOTO.convert("L")), GREY.repeat(3, 1))
-    np.testing.assert_array_equal(tensor(saved(Image.fromarray(GREY[0, 0] * np.uint16(257)))), GREY.repeat(3, 1))
+    for format in ("PNG", "TIFF", "PPM"):
+        deep = saved(Image.fromarray(GREY[0, 0] * np.uint16(257)), format)
+        np.testing.assert_array_equal(tensor(deep), GREY.repeat(3, 1))
     np.testing.assert_array_equal(tensor(PHOTO.convert("CMYK")), PLANES)
     palette = Image.frombytes("P", (6, 4), bytes(range(24)))
     palette.putpalette(PIXELS.tobytes())
@@ -180,6 +182,7 @@ def cut_short():
         (PHOTO, {"element": "int8"}, "cannot hold pixel values"),
         (PHOTO, {"images": "xy", "BitmapPixelFormat": "Nv12"}, "pixel format 'Nv12'"),
         ([PHOTO, PHOTO.resize((2, 2))], {"shape": "n, 3, h, w"}, "cannot hold pictures of"),
+        (Image.new("I", (6, 4), 999), {}, "32-bit pixels"),
         (cut_short(), {}, "damaged"),
     ],
 )

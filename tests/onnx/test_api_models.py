@@ -181,6 +181,14 @@ def downloads(tmp_path, monkeypatch):
     return asked
 
 
+def test_a_model_from_the_hub_brings_its_weights_from_the_same_commit(downloads, tmp_path):
+    save_with_external_data(tmp_path / "remote" / "onnx", location="weights")
+    for _ in range(2):
+        check_external("hf://owner/name@v2/onnx/model.onnx")
+        shutil.rmtree(tmp_path / "snapshots")
+    assert downloads == [("owner/name", "onnx/model.onnx", "v2"), ("owner/name", "onnx/weights", "c0ffee")] * 2
+
+
 def test_bad_addresses(downloads, monkeypatch):
     for address in ("hf://owner/name", "hf://owner//file", "hf://owner/name/../file"):
         with pytest.raises(directrix.Error, match="not of the form"):

@@ -38,7 +38,7 @@ def _numbers(flag: str, text: str | None) -> Any:
 
 def run(
     path: ModelPath,
-    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Files to run one by one.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE", help="Files, folders or patterns.")] = None,
     inputs: Inputs = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="An .npz, .json or .png file; for many files, a .jsonl file.")

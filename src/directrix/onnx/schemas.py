@@ -53,7 +53,7 @@ def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
         raise Error(f"the operator does not exist in opset {opset}")
     if not domain and find_schema(node.op_type, domain, max(opset, OLDEST_OPSET)).since_version != schema.since_version:
         raise Error(f"its form in opset {opset} is not supported; convert the model to opset {OLDEST_OPSET} or later")
-    for formal, name in _with_formals(schema.inputs, node.input):
+    for formal, name in _with_formals(schema.inputs, [*node.input, *[""] * (schema.min_input - len(node.input))]):
         if not name and formal.option is not formal.option.Optional:
             raise Error(f"the input {formal.name} is required")
     for attribute in node.attribute:
@@ -62,6 +62,9 @@ def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
         wanted: Any = schema.attributes[attribute.name].type
         if attribute.type != wanted.value:
             raise Error(f"the attribute {attribute.name!r} must be of type {wanted.name}")
+    for name in schema.attributes.keys() - {attribute.name for attribute in node.attribute}:
+        if schema.attributes[name].required:
+            raise Error(f"the attribute {name!r} is required")
     return schema
 
 

@@ -160,9 +160,12 @@ class PixelCodec:
             image = Image.fromarray(image)
         if not isinstance(image, Image.Image):
             raise Error("a picture is a PIL image, or an array of uint8 with its channels last")
+        is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
         image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):
+        if is_deep:
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        elif image.mode in ("I", "F") and not 0 <= np.min(image) <= np.max(image) <= 255:
+            raise Error("its 32-bit pixels are not between 0 and 255; scale them first")
         if image.has_transparency_data and self._mode != "RGBA":
             # What is transparent shows the page behind it, not whatever colour happens to be stored there.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

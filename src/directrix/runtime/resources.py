@@ -15,6 +15,13 @@ from .devices import find_device
 from .values import plain
 
 
+def as_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    if min(sizes, default=0) < 0:
+        raise Error(f"{list(sizes)} is not a valid shape")
+    return sizes
+
+
 def _storable(dtype: Any) -> ElementType:
     if (element_type := element_type_of(np.dtype(dtype))).is_handle:
         raise Error(f"an array of {element_type} cannot be on a device")
@@ -23,9 +30,7 @@ def _storable(dtype: Any) -> ElementType:
 
 def device_array(shape: Sequence[int], dtype: Any, device: str, address: int | None = None) -> DeviceArray:
     """An uninitialised array or, given an `address`, a view of dense memory that the caller keeps alive."""
-    sizes, element_type = tuple(map(operator.index, shape)), _storable(dtype)
-    if min(sizes, default=0) < 0:
-        raise Error(f"{list(sizes)} is not a valid shape")
+    sizes, element_type = as_shape(shape), _storable(dtype)
     if address is None:
         return DeviceArray.empty(find_device(device), sizes, element_type)
     if (address <= 0 and all(sizes)) or address % element_type.bytes:

@@ -1,7 +1,7 @@
 """ONNX Runtime's calling convention, over `Model` and `Context`."""
 
 from .bindings import IOBinding, OrtValue
-from .inference import InferenceSession
+from .inference import InferenceSession, ModelMetadata, NodeArg
 from .options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
 from .providers import get_available_providers, get_device
 
@@ -10,6 +10,8 @@ __all__ = [
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
     "OrtValue",
     "RunOptions",
     "SessionOptions",

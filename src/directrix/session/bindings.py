@@ -112,18 +112,17 @@ class IOBinding:
         self.model: Model = session.model
         self._context = self.model.context()
         self._inputs: dict[str, Any] = {}
-        self._outputs: dict[str, None] = {}
+        self._outputs: dict[str, Any] = {}
 
     def _bind(self, side: str, name: str, value: Any) -> None:
         names = [port.name for port in (self.model.inputs if side == "input" else self.model.outputs)]
         if name not in names:
             raise unknown_name(name, side, names)
         value = unwrapped(value)
-        self._context.bind(name, value)
-        if side == "input":
-            self._inputs[name] = value
-        else:
-            self._outputs[name] = None
+        # An output that is also an input is just read back.
+        if side == "input" or all(port.name != name for port in self.model.inputs):
+            self._context.bind(name, value)
+        (self._inputs if side == "input" else self._outputs)[name] = value
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._bind("input", name, arr_on_cpu)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from ...backends.device import Device
 from ...backends.memory import empty
 from ...ir.dtypes import ElementType
 from ...ir.errors import Error
+from ...runtime.resources import as_shape
 from ..tensors import element_type_named
 from .schema import Inferrer, NodeInfo, users_code
 
@@ -101,10 +101,3 @@ class KernelContext:
                 raise Error(f"nothing infers the {'shape' if shape is None else 'type'} of output {number}; pass it")
             self.outputs[number] = self.temporary(shape, dtype)
         return self.outputs[number]
-
-
-def as_shape(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-    if min(sizes, default=0) < 0:
-        raise Error(f"{list(sizes)} is not a valid shape")
-    return sizes

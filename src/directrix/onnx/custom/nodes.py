@@ -15,12 +15,13 @@ from ...backends.arrays import DeviceArray, from_dlpack
 from ...ir.dtypes import ElementType, element_type_of
 from ...ir.errors import Error, explaining
 from ...ir.graph import Tensor
+from ...runtime.resources import as_shape
 from ...runtime.runner import Runner
 from ...runtime.values import Items, on_host, plain, read_only
 from ..graphs import Node
 from ..registry import Implementation, Operator
 from ..tensors import element_type_named, type_of
-from .kernels import Call, Kernel, KernelContext, as_shape
+from .kernels import Call, Kernel, KernelContext
 from .schema import Edge, Inferrer, NodeInfo, Schema, users_code
 
 Edges = tuple[Edge | None, ...]
