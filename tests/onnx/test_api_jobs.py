@@ -153,6 +153,20 @@ def test_a_file_that_fails_in_the_model_spares_its_batch(command):
     assert "1.npy: Gather 'lookup'" in err and "4.npy: 'at' must be int64" in err
 
 
+def test_json_records_through_a_classifier_with_maps(command, calls):
+    text = """(float[?, 1] a, float[?, 1] b) => (seq(map(string, float)) scores) {
+        both = Concat<axis = 1>(a, b) scores = ai.onnx.ml.ZipMap<classlabels_strings = ["left", "right"]>(both) }"""
+    (model := from_text(text)).opset_import.add(domain="ai.onnx.ml", version=1)
+    onnx.save(model, "model.onnx")
+    for at in range(4):
+        Path(f"{at}.json").write_text(json.dumps({"a": [at], "b": [1.5]}))
+    results = rows(command("run", "model.onnx", "*.json").out)
+    assert [row["scores"] for row in results.values()] == [{"left": at, "right": 1.5} for at in range(4)]
+    assert calls == [1, 3]
+    results = rows(command("run", "model.onnx", "*.json", "--top-k", 1).out)
+    assert [row["scores"][0]["label"] for row in results.values()] == ["right", "right", "left", "left"]
+
+
 def test_image_outputs_become_files(command):
     model = save("(float[n, 1, h, w] x) => (float[n, 1, h, w] y) { y = Sub(white, x) }", white=np.float32(255))
     command("run", model, "-i", SEVEN, "-o", "one.png")
