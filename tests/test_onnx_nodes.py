@@ -14,7 +14,7 @@ with warnings.catch_warnings(action="ignore"):
 
 
 def disagreement(name):
-    if "small_log_probability" in name and "expanded" in name:
+    if "small_log_probability" in name and "expanded" in name and "ver29" not in name:
         return "the expanded graph adds 1 to a tiny number, so it cannot give the expected value in its own type"
     if name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":
         return "counts what hangs over the padding; like ONNX Runtime and PyTorch, we do not"
@@ -56,7 +56,7 @@ def assert_same(found, expected, case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case, device_name, request):
     if reason := disagreement(case.name):
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict="draws" not in reason))
     model = directrix.load(case.model, device_name)
     for inputs, outputs in case.data_sets:
         results = model.run({port.name: as_value(value) for port, value in zip(model.inputs, inputs, strict=True)})

@@ -215,3 +215,21 @@ def test_a_negative_size_from_the_data_is_an_error(device_name):
     assert model.run({"n": [3]})["y"].tolist() == [0, 0, 0]
     with pytest.raises(directrix.Error, match="negative"):
         model.run({"n": [-3]})
+
+
+def test_a_repeated_call_sees_every_change_in_its_inputs(device_name):
+    text = "(float[n] x, int64[1] at) => (float[n] y, float[1] z) { y = Neg(x)  z = Gather(x, at) }"
+    model, base, first = directrix.load(from_text(text), device_name), np.arange(9, dtype=np.float32), np.array([0])
+    frozen = base[:4].copy()
+    frozen.flags.writeable = False
+    unaligned = np.frombuffer(bytearray(17), np.float32, 4, 1)
+    results = []
+    for x in (base[:4], base[2:6], base[:8:2], frozen, unaligned, base[:4].astype(">f4"), [5, 6, 7, 8], base):
+        model.run({"x": base[:4], "at": first})
+        results.append((model.run({"x": x, "at": first})["y"], -np.asarray(x)))
+    for found, expected in results:
+        np.testing.assert_array_equal(found, expected)
+    for wrong, message in (({"at": np.array([9])}, "Gather"), ({"x": base.view(np.int32)}, "int32"), ({"w": 1}, "'w'")):
+        model.run({"x": base, "at": first})
+        with pytest.raises(directrix.Error, match=message):
+            model.run({"x": base, "at": first} | wrong)

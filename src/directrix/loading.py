@@ -87,8 +87,8 @@ def load(
 
     `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
     `operators` is an `OperatorRegistry`, and `method` names one of a program's methods.
-    `threads` defaults to the processors that this process may use. `precision="half"` lets a GPU multiply float32
-    matrices in float16.
+    `threads` defaults to the processors that this process may use. `precision="half"` lets float32 matrices be
+    multiplied in 16 bits.
     """
     chosen = find_device(device)
     if operators is not None and not hasattr(operators, "operator_for"):

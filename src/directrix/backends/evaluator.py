@@ -20,7 +20,7 @@ class Evaluator(Generic[V]):
 
     def __init__(self) -> None:
         self.known: dict[Any, Any] = {}
-        self._depth = 0
+        self._nesting = 0
         self._depths: dict[Any, int] = {}
 
     def integer(self, number: int) -> V:
@@ -38,16 +38,16 @@ class Evaluator(Generic[V]):
 
     def bind(self, variables: Mapping[Any, V]) -> None:
         self.known.update(variables)
-        self._depths.update(dict.fromkeys(variables, self._depth))
+        self._depths.update(dict.fromkeys(variables, self._nesting))
 
     @contextmanager
     def scope(self, variables: Mapping[Any, V]) -> Iterator[None]:
         outer, self.known = self.known, dict(self.known)
-        self._depth += 1
+        self._nesting += 1
         self.bind(variables)
         yield
         self.known = outer
-        self._depth -= 1
+        self._nesting -= 1
 
     def __call__(self, root: Any) -> Any:
         if isinstance(root, int):

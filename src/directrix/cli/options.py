@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from ..ir.errors import Error
+
 ModelPath = Annotated[
     str,
     typer.Argument(
@@ -23,3 +25,11 @@ DeviceName = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads; by default, all that are available.")]
 Precision = Annotated[str, typer.Option(help="full, or half to allow 16-bit products.")]
 Method = Annotated[str | None, typer.Option(metavar="NAME", help="The method of a .pte program; by default, forward.")]
+
+
+def sizes_given(arguments: list[str] | None) -> dict[str, int]:
+    pairs = [argument.rpartition("=") for argument in arguments or ()]
+    for name, equals, size in pairs:
+        if not name or not size.isdecimal():
+            raise Error(f"--dim takes NAME=SIZE, not {name + equals + size!r}")
+    return {name: int(size) for name, _, size in pairs}

@@ -122,7 +122,9 @@ def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_
         return is_only_load and _takes_reduction(first)
     if any(isinstance(site.loop, Contract) for site in sites):
         is_plain = first.covers_at_most_once(first.varies_along) and not divides(first.load)
-        return is_only_load and is_cheap(value) and is_plain and len(producer.inputs) == 1
+        # A product reads its operands many times, so it wants them in the narrower type.
+        is_no_narrower = len(producer.inputs) == 1 and value.dtype.bits >= producer.inputs[0].dtype.bits
+        return is_only_load and is_cheap(value) and is_plain and is_no_narrower
     if is_only_load and follows_reduction and _takes_reduction(first):
         return True
     if not all(site.covers_at_most_once(site.scope) for site in sites):

@@ -115,7 +115,7 @@ class Context:
             self._outputs.pop(name, None)
             self._containers.pop(name, None)
         self._kept.update(names)
-        self._replay = None
+        self._replay = self._execution.shortcut = None
 
     def evaluate(self) -> None:
         """Runs the model, and returns when its results are ready."""
@@ -123,6 +123,10 @@ class Context:
             self._execution.perform(self._replay)
         else:
             self._results, self._filled = {}, {}
+            is_unbound = not (self._outputs or self._containers or self._kept)
+            if is_unbound and (shortcut := self._execution.shortcut) and (results := shortcut(self._inputs)):
+                self._results = results
+                return
             self._results, self._replay = self._evaluate(self._inputs, self._outputs)
             for name, target in self._containers.items():
                 self._filled[name] = _fill(self._output_ports[name], target, self._results[name])
@@ -171,7 +175,7 @@ class Context:
         ports: Any = self._signature.state
         starts = (np.full(port.shape, self._signature.initial_state.get(port.name, 0), port.dtype) for port in ports)
         self._state: list[Array] = [DeviceArray.of(self._device, start) for start in starts]
-        self._replay = None
+        self._replay = self._execution.shortcut = None
 
     def cancel(self) -> None:
         """Called from another thread, makes the evaluation in progress raise `Error` after its current kernel."""
@@ -180,6 +184,8 @@ class Context:
 
     def run(self, inputs: Any) -> dict[str, Any]:
         """Evaluates on `inputs` alone, ignoring what is bound, as `Model.run` does."""
+        if (shortcut := self._execution.shortcut) and type(inputs) is dict and (results := shortcut(inputs)):
+            return results
         if not hasattr(inputs, "items"):
             raise Error(f"inputs are given as a dict from name to array, not as a {type(inputs).__name__}")
         arrays, ports = {}, self._input_ports
@@ -218,6 +224,8 @@ class Context:
         outputs, actions = self._execution.prepare(variant, sizes, arrays, provide)
         self._execution.perform(actions)
         results = dict(zip(self._output_ports, outputs, strict=False))
+        if not provide and not targets:
+            self._execution.remember(variant, usable, results, actions)
 
         is_direct = len(targets) == len(results) and variant.is_repeatable
         for name, target in targets.items():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,16 @@ from ..backends.memory import empty
 from ..ir.errors import Error
 from .variants import Variant
 from .weights import Weights
+
+Shortcut = Callable[[Any], dict[str, Any] | None]
+
+
+def _layout(name: str, array: Array) -> tuple[str, tuple[int, ...], np.dtype]:
+    return name, array.shape, array.dtype
+
+
+def _failure(frame: memoryview, status: memoryview, messages: Sequence[str]) -> Error:
+    return Error("the evaluation was cancelled" if frame[CANCELLED] else messages[status[0] - 1])
 
 
 class Residence:
@@ -41,6 +52,7 @@ class Execution:
         self._running: memoryview | None = None
         self._messages: Sequence[str] = ()
         self._status = self.queue.status.data
+        self.shortcut: Shortcut | None = None
 
     def _frame(self, variant: Variant) -> tuple[memoryview, list[Action]]:
         executable, code = variant.executable, self._residence.code(variant)
@@ -84,7 +96,7 @@ class Execution:
         """
         executable, queue = variant.executable, self.queue
         frame, launchers = self._frames.get(variant) or self._frame(variant)
-        self._running, self._messages = frame, executable.messages
+        self._running, self._messages, self.shortcut = frame, executable.messages, None
         for slot in range(HEADER, len(sizes)):
             frame[slot] = sizes[slot]
         actions: list[Action] = []
@@ -108,6 +120,47 @@ class Execution:
                 frame[segment.measure_slot] = sizes[-1]
         return outputs, [*actions, *downloads, *queue.wait]
 
+    def remember(
+        self, variant: Variant, inputs: Mapping[str, Array], outputs: Mapping[str, Array], actions: Sequence[Action]
+    ) -> None:
+        """Makes `shortcut` repeat the latest call, which only had new outputs, on other arrays of the same shapes.
+
+        It gives None for any other inputs. On a CPU, only their addresses change; that is all that it does.
+        """
+        executable, (launch, *copies) = variant.executable, actions
+        if copies or not variant.is_repeatable or set(map(type, inputs.values())) - {np.ndarray}:
+            return
+        frame: Any = self._running
+        status, count, new, ndarray = self._status, len(inputs), np.empty, np.ndarray
+        address, view = ctypes.addressof, ctypes.c_char.from_buffer
+        given = [(*_layout(*item), slot) for item, slot in zip(inputs.items(), executable.input_slots, strict=False)]
+        made = [(*_layout(*item), each.slot) for item, each in zip(outputs.items(), executable.outputs, strict=False)]
+
+        def shortcut(arrays: Any) -> dict[str, Any] | None:
+            results = {}
+            try:
+                for name, shape, dtype, slot in given:
+                    array = arrays[name]
+                    if type(array) is not ndarray or array.shape != shape or array.dtype is not dtype:
+                        return None
+                    frame[slot] = at = address(view(array))
+                    if at & 7:
+                        return None
+                for name, shape, dtype, slot in made:
+                    results[name] = array = new(shape, dtype)
+                    frame[slot] = address(view(array))
+            except (LookupError, TypeError, ValueError, MemoryError):  # Missing, read-only, strided or empty.
+                return None
+            if len(arrays) != count:
+                return None
+            status[0] = frame[CANCELLED] = 0
+            launch()
+            if status[0] or frame[CANCELLED]:
+                raise _failure(frame, status, executable.messages)
+            return results
+
+        self.shortcut = shortcut
+
     def perform(self, actions: Sequence[Action]) -> None:
         """The actions must be the latest that were prepared. They may be performed any number of times."""
         frame: Any = self._running
@@ -116,4 +169,4 @@ class Execution:
         for action in actions:
             action()
         if status[0] or frame[CANCELLED]:
-            raise Error("the evaluation was cancelled" if frame[CANCELLED] else self._messages[status[0] - 1])
+            raise _failure(frame, status, self._messages)

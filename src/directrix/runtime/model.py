@@ -79,21 +79,24 @@ class Model:
 
         Image outputs are images if an input was given as one, and otherwise arrays.
         """
-        if self._state_lock is None:
-            return self._run(inputs)
-        # Taking turns keeps to one context, and so to one state.
-        with self._state_lock:
-            return self._run(inputs)
-
-    def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        idle = self._idle
         try:
-            context = self._idle.pop()
+            context = idle.pop() if self._state_lock is None else None
         except IndexError:
             context = self.context()
+        if context is None:
+            return self._run_in_turn(inputs)
         try:
             return context.run(inputs)
         finally:
-            self._idle.append(context)
+            idle.append(context)
+
+    def _run_in_turn(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A model with state has one context, and so one state."""
+        assert self._state_lock is not None
+        with self._state_lock:
+            self._idle = self._idle or [self.context()]
+            return self._idle[0].run(inputs)
 
     def compile(self, target: str | None = None, dimensions: Mapping[str, int] | None = None) -> None:
         """Fills the cache ahead of time. Free dimensions that `dimensions` does not fix may have any size later."""

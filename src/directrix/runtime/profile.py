@@ -32,7 +32,6 @@ class Event(NamedTuple):
     """One run of a kernel, in seconds."""
 
     step: _Step
-    start: float
     seconds: float
     operations: int
     nbytes: int
@@ -79,7 +78,7 @@ class _TimingQueue(_Proxy):
                     action()
                 times.append(time.perf_counter())
             for (step, _), formula, begin, end in zip(own, formulas, times, times[1:], strict=False):
-                self.events.append(Event(step, begin, end - begin, *eval(formula, {"f": frame.tolist()})))
+                self.events.append(Event(step, end - begin, *eval(formula, {"f": frame.tolist()})))
 
         return launch
 
@@ -100,7 +99,7 @@ class _TimingDevice(_Proxy):
         return _TimingQueue(self.inner.queue(threads), self.events)
 
 
-def profile(model: Model, inputs: Mapping[str, Any], seconds: float = 1.0) -> list[Event]:
+def time_kernels(model: Model, inputs: Mapping[str, Any], seconds: float = 1.0) -> list[Event]:
     """The kernels of one call in order, each with its median time over the calls that fit in `seconds`."""
     device: Any = _TimingDevice(model._device)
     context = Context(model._engine, device)

@@ -33,7 +33,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _function(formula: str) -> Callable[[list[int]], Any]:
+def _function(formula: str) -> Callable[[Any], Any]:
     # Formulas hold only numbers and operators; no text from a model reaches them.
     return eval(f"lambda f: {formula}", {"__builtins__": {"min": min, "max": max}})
 
