@@ -16,7 +16,7 @@ from directrix.ops.elementwise import cast, elementwise
 from directrix.ops.linear import matmul
 from directrix.ops.movement import move_axis, pad, reshape
 from directrix.ops.pooling import max_pool
-from directrix.ops.quantization import dequantize, quantize
+from directrix.ops.quantization import dequantize, integer_convolve, quantize
 from directrix.ops.windows import Window
 from directrix.passes.bytes import multiply_in_bytes
 
@@ -58,14 +58,23 @@ def by_its_transpose(x, draw):
     return matmul(real(x, draw), move_axis(real(x, draw), 2, 3))
 
 
+def with_two_zero_points(x, draw):
+    w, w_zero = constant(draw.levels(np.uint8, 9, 6, 3, 3)), constant(draw.levels(np.uint8, 9, 1, 1))
+    sums = [integer_convolve(x, constant(zero, x.dtype), w, w_zero, WINDOW, 1) for zero in (5, 100)]
+    return [*sums, padded(x, 0)]
+
+
 # Each takes [2, 6, 7, 8] levels.
-ON_BYTES = {
+IN_INTEGERS = {
+    "read past the end": lambda x, d: matmul(shifted(x), cast(constant(d.levels(np.int8, 8, 5)), DType.INT32)),
+    "two zero points": with_two_zero_points,
+}
+ON_BYTES = IN_INTEGERS | {
     "convolution": lambda x, d: convolve(real(x, d), weights(d, (20, 6, 3, 3), 20, 1, 1, 1), None, WINDOW),
     "depthwise": lambda x, d: convolve(real(x, d), weights(d, (6, 1, 3, 3)), None, WINDOW, 6),
     "transposed": lambda x, d: convolve_transposed(real(x, d), weights(d, (6, 9, 3, 3)), None, WINDOW, 1, (13, 7)),
     "padded reals": lambda x, d: convolve(padded(real(x, d), 0), weights(d, (8, 6, 3, 3)), None, WINDOW),
     "padded levels": lambda x, d: convolve(real(padded(x, 0), d), weights(d, (8, 6, 3, 3)), None, WINDOW),
-    "read past the end": lambda x, d: matmul(shifted(x), cast(constant(d.levels(np.int8, 8, 5)), DType.INT32)),
     "reshaped": lambda x, d: matmul(reshape(real(x, d), (12, 56)), move_axis(weights(d, (9, 56), 9, 1), 0, 1)),
     "by row": lambda x, d: matmul(real(x, d, 7, 1), weights(d, (8, 33), 33)),
     "in a loop": in_a_loop,
@@ -92,9 +101,10 @@ def test_the_answer_stays(name, seed, device):
 
     x = Draw(seed).levels(BYTES[seed % 2], 2, 6, 7, 8)
     results = [call(model_of(function, [x], device), x)]
-    for activations in (DType.UINT8, DType.INT8):
+    for activations in (DType.UINT8, DType.INT8, DType.INT16):
         program = multiply_in_bytes(traced(function, [x]), activations)
-        assert operand_types(program) == {8 if name in ON_BYTES else 32}
+        narrowed = IN_INTEGERS if activations is DType.INT16 else ON_BYTES
+        assert operand_types(program) == {activations.bits if name in narrowed else 32}
         results.append(interpret(program, [x]))
     for expected, *found in zip(interpreted(function, x), *results, strict=True):
         assert max(relative_error(each, expected) for each in found) < 1e-6

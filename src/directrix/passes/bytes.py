@@ -7,7 +7,7 @@ The zero points move out after it, when those that are zero are known to be.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -84,13 +84,14 @@ def _operands(loop: Any, maps: Maps) -> tuple[_Quantized, _Quantized] | None:
     return (a, b) if (b := _quantized(loop.right, loop.axes, maps)) else None
 
 
-def _without_scales(block: Block, enclosing: Maps, changed: list[Contract]) -> Block:
+def _without_scales(block: Block, enclosing: Maps, sums: Set[DType], changed: list[Contract]) -> Block:
+    """Rewrites the contractions whose type is among `sums`, and adds them to `changed`."""
     maps = {**enclosing, **{node.output: node for node in block.nodes if isinstance(node, Map)}}
 
     def rule(loop: Any) -> Any:
         if not (operands := _operands(loop, maps)):
             return None
-        if loop.dtype is not _SUM and (loop.dtype is not _REAL or bounds(points(loop.axes))[1] > _DEEPEST):
+        if loop.dtype not in sums or (loop.dtype is _REAL and bounds(points(loop.axes))[1] > _DEEPEST):
             return None
         a, b = operands
         changed.append(loop)
@@ -98,42 +99,59 @@ def _without_scales(block: Block, enclosing: Maps, changed: list[Contract]) -> B
         return (summed if loop.dtype is _SUM else summed.to(_REAL) * (a.scale * b.scale),)
 
     nodes = (node.with_expressions(rewrite(node.expressions(), rule, _is_outermost)) for node in block.nodes)
-    return block.with_nodes(node.with_blocks(lambda inner: _without_scales(inner, maps, changed)) for node in nodes)
+    return block.with_nodes(
+        node.with_blocks(lambda inner: _without_scales(inner, maps, sums, changed)) for node in nodes
+    )
 
 
-def _flipped(level: Scalar) -> Scalar:
-    """An int8 plus 128, or a uint8 minus 128."""
-    return (level ^ 128).reinterpret(DType.INT8 if level.dtype is DType.UINT8 else DType.UINT8)
+class _Twin(NamedTuple):
+    """Levels plus `shift`, in the type that the machine multiplies."""
+
+    node: Map
+    shift: int
+
+    @staticmethod
+    def of(operand: _Quantized, dtype: DType) -> _Twin:
+        tensor, zero = operand.level.tensor, operand.zero
+        # Sixteen bits have room to take the zero point away. Eight can only change their sign.
+        centring = -zero.value if isinstance(zero, Const) else 0
+        shift = dtype.lowest - tensor.dtype.lowest if dtype in _BYTES else centring
+        axes = tuple(map(Axis, tensor.shape))
+        return _Twin(Map((Tensor(tensor.shape, dtype),), axes, tensor[axes].to(dtype) + shift), shift)
+
+    def original(self, load: Load) -> Scalar:
+        return zero_outside(load, (self.node.output[load.index] - self.shift).to(load.dtype))
 
 
 class _Narrowing:
-    """Rewrites one block. A tensor of the wrong sign gets a twin, which all of its readers then read instead."""
+    """Rewrites one block. A tensor of the wrong type gets a twin, which all of its readers then read instead."""
 
     def __init__(self, block: Block, activations: DType, enclosing: frozenset[Tensor]) -> None:
         constants = enclosing | {node.output for node in block.nodes if isinstance(node, Constant)}
-        self.twins: dict[Tensor, Map] = {}
+        self.twins: dict[Tensor, _Twin] = {}
         self.products: dict[Contract, list[tuple[_Quantized, DType]]] = {}
         for loop in walk((node.value for node in block.nodes if isinstance(node, Map)), _is_outermost):
             if (operands := _operands(loop, {})) and loop.dtype is _SUM:
                 a, b = sorted(operands, key=lambda operand: operand.level.tensor in constants)
-                self.products[loop] = [(a, activations), (b, DType.INT8)]
+                self.products[loop] = [(a, activations), (b, activations.signed)]
         for operand, dtype in (side for sides in self.products.values() for side in sides):
             if (tensor := operand.level.tensor).dtype is not dtype and tensor not in self.twins:
-                axes = tuple(map(Axis, tensor.shape))
-                self.twins[tensor] = Map((Tensor(tensor.shape, dtype),), axes, _flipped(tensor[axes]))
+                self.twins[tensor] = _Twin.of(operand, dtype)
 
         self.nodes: list[Node] = [
-            self.twins[tensor] for tensor in (*block.parameters, *block.captured()) if tensor in self.twins
+            self.twins[tensor].node for tensor in (*block.parameters, *block.captured()) if tensor in self.twins
         ]
         for node in block.nodes:
             node = node.with_blocks(lambda inner: inner.with_nodes(_Narrowing(inner, activations, constants).nodes))
             self.nodes.append(node.with_expressions(self._rewritten(node)))
-            self.nodes += (replace(self.twins[made], origin=node.origin) for made in node.outputs if made in self.twins)
+            self.nodes += (
+                replace(self.twins[made].node, origin=node.origin) for made in node.outputs if made in self.twins
+            )
 
     def _rewritten(self, node: Node) -> tuple[Any, ...]:
         def rule(expr: Any) -> Any:
             if isinstance(expr, Load) and expr.tensor in self.twins:
-                return zero_outside(expr, _flipped(self.twins[expr.tensor].output[expr.index]))
+                return self.twins[expr.tensor].original(expr)
             return (self._product(expr, node),) if expr in self.products else None
 
         return rewrite(node.expressions(), rule, lambda expr: expr not in self.products)
@@ -142,9 +160,10 @@ class _Narrowing:
         """Levels and a zero point with the same difference. The zero point also pads."""
         level, zero = operand.level, operand.zero
         value: Scalar = level
-        if shift := dtype.lowest - level.dtype.lowest:
+        if level.dtype is not dtype:
+            twin, shift = self.twins[level.tensor]
             unguarded = all_of(part for part in conjuncts(level.inside) if part not in conjuncts(operand.inside))
-            value, zero = select(unguarded, self.twins[level.tensor].output[level.index], shift), zero + shift
+            value, zero = select(unguarded, twin.output[level.index], shift), zero + shift
         return select(operand.inside, value, zero.to(dtype)), zero
 
     def _sums(self, levels: Scalar, loop: Contract, reader: Any) -> Scalar:
@@ -202,11 +221,12 @@ def _reading_bytes(block: Block) -> Block:
 
 
 def multiply_in_bytes(program: Block, activations: DType | None) -> Block:
-    """`activations` is the type that the machine multiplies by int8 weights, if it has such a product."""
+    """`activations` is the narrow type that the machine multiplies by signed weights of its width, if there is one."""
     if activations is None or not any(t.dtype in _BYTES for node in program.every_node() for t in node.inputs):
         return program
     changed: list[Contract] = []
-    integral = _without_scales(program, {}, changed)
+    # Products of 16 bits are no faster than those of floats.
+    integral = _without_scales(program, {}, {_SUM, _REAL} if activations in _BYTES else {_SUM}, changed)
     if not changed:
         return program
     integral = _reading_bytes(simplify(integral))
