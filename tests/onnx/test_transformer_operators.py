@@ -439,6 +439,8 @@ _STEP = zeros((1, 1, 8), (1, 1, 4), (1, 1, 4), (1, 1, 3, 4), (1, 1, 3, 4))
         ("Attention", zeros(*[(1, 2, 2, 4)] * 3, None, (1, 2, 2, 4)), {}, "must be given together"),
         ("RotaryEmbedding", zeros((1, 1, 1, 8), (5, 2), (5, 2), np.array([[0]])), {}, "cannot rotate"),
         ("RotaryEmbedding", zeros((1, 1, 1, 4), (5, 2), (5, 2), np.array([[5]])), {}, "out of range"),
+        ("RotaryEmbedding", zeros((1, 1, 1, 4), (5, 2), (5, 2), np.array([0])), {}, "must have 2 dimensions"),
+        ("TensorScatter", zeros((1, 4, 2), (1, 2, 2), np.array([[0]])), {"opset": 24}, "must have the shape"),
         ("TensorScatter", zeros((1, 4, 2), (1, 2, 2), np.array([3])), {"opset": 24}, "does not fit"),
         ("GroupQueryAttention", [*_STEP, *np.array([[3], [3]], np.int32)], _GROUPED, "not below total"),
         ("GroupQueryAttention", [*_STEP, *np.array([[5], [6]], np.int32)], _GROUPED, "more tokens than"),

@@ -8,7 +8,7 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import equal, shown
+from ..ir.guards import at_least, equal, shown
 from ..ir.index import Shape, Size, greatest, least
 from ..ir.known import sizes_in
 from ..ir.scalar import FALSE, Scalar, from_index, minimum, reaches, select
@@ -74,12 +74,13 @@ def _attend(
     """The output, both caches and the scores. With `filled`, the caches keep their size, and only so much is in use."""
     query, *new = parts
     if filled and pasts[0] and pasts[1]:
+        require_rank(pasts[0], "the past keys", 4, 4)
         past, length, capacity = _size_in(filled), new[0].shape[2], pasts[0].shape[2]
         starts = positions.between(full(query.shape[:1], past, DType.INT64), 0, capacity - length, "the cache is full")
         caches = [positions.append(cache, x, 2, starts) for cache, x in zip(pasts, new, strict=True) if cache]
         key, value = (narrow(cache, 2, 0, least(past + length, capacity)) for cache in caches)
     else:
-        key, value = caches = extended(*pasts, *new)
+        key, value = caches = extended(pasts[0], pasts[1], *new)
         past = key.shape[2] - new[0].shape[2]
     if beams:
         key, value = (_from_beams(x, beams, past) for x in (key, value))
@@ -221,7 +222,8 @@ def _group_query_attention(
     total, kept = _size_in(total_sequence_length), past_key.shape[2] if past_key and past_key.rank == 4 else 0
     last = positions.between(reshape(seqlens_k, [batch]), 0, total - 1, "seqlens_k is not below total_sequence_length")
     ends = elementwise(lambda position: position + 1, last)
-    counts = query_seqlens or elementwise(lambda end: minimum(end, key.shape[2]), ends)
+    added = key.shape[2]
+    counts = reshape(query_seqlens, [batch]) if query_seqlens else elementwise(lambda end: minimum(end, added), ends)
     starts = elementwise(lambda end, count: end - count.to(DType.INT64), ends, counts)
     starts = positions.between(starts, 0, kept, "seqlens_k counts more tokens than the past keys hold")
 
@@ -248,9 +250,12 @@ def _group_query_attention(
 
     caches = present(past_key, key), present(past_value, value)
     key, value = (narrow(cache, 2, 0, total) for cache in caches)
-    scores = biased(
-        scores_of(query, key, scale or None, softcap), attention_bias and narrow(attention_bias, 3, 0, total)
-    )
+    if attention_bias:
+        require_rank(attention_bias, "attention_bias", 4, 4)
+        if not at_least(attention_bias.shape[3], total):
+            raise Error(f"an attention_bias of {shown(attention_bias.shape)} does not cover {shown([total])} keys")
+        attention_bias = narrow(attention_bias, 3, 0, total)
+    scores = biased(scores_of(query, key, scale or None, softcap), attention_bias)
     visible = masked(scores, key_range(ends))
     if causal:
         visible = masked(visible, band(starts.__getitem__, local_window_size - 1 if local_window_size >= 0 else None))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..ir.build import require, scatter, tabulate
+from ..ir.build import copy, require, scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
@@ -12,6 +12,7 @@ from ..ir.guards import at_least, shown
 from ..ir.index import Size
 from ..ir.loops import reduce
 from ..ir.scalar import TRUE, Scalar, from_index, reaches, select, to_index
+from .elementwise import cast
 from .indexing import gather
 from .movement import concatenate, expand, narrow, reshape
 from .shapes import replaced, require_one_type, require_rank, require_shape
@@ -27,6 +28,8 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interl
     require_rank(x, "the input", 4, 4)
     require_rank(cos, "the table of cosines", *[2 if positions else 3] * 2)
     require_shape(sin, "the table of sines", cos.shape)
+    if positions:
+        require_rank(positions, "the positions", 2, 2)
     batch, heads, length, size = x.shape
     pairs = (size if width == 0 else width) // 2
     if width not in (0, 2 * pairs) or not all(map(at_least, (pairs, size, cos.shape[-1]), (0, 2 * pairs, pairs))):
@@ -77,9 +80,6 @@ def append(
 
 
 def between(values: Tensor, low: Size, high: Size, message: str) -> Tensor:
-    """A vector as int64, which fails the call unless it is all within the bounds."""
-    wide = tabulate(values.shape, lambda at: values[at].to(DType.INT64))
-    is_valid = reduce(
-        "and", values.shape, lambda at: (values[at].to(DType.INT64) >= low) & (values[at].to(DType.INT64) <= high)
-    )
-    return require(wide, is_valid, message)
+    """`values` as int64. The call fails unless they all lie within the bounds."""
+    wide = cast(values, DType.INT64)
+    return require(copy(wide), reduce("and", wide.shape, lambda *at: (wide[at] >= low) & (wide[at] <= high)), message)
