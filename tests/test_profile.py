@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -30,4 +31,4 @@ def test_the_command_lists_kernels_and_writes_a_trace(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert head.split()[-2:] == ["floor", "nodes"] and whole.endswith(f"{len(events)} kernels")
     assert len(rows) == len(events) and any("Softmax 'probabilities'" in row for row in rows)
-    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in zip(events, events[1:], strict=False))
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in itertools.pairwise(events))

@@ -1,7 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-
 class Error(Exception):
     """The base of every error that bad input causes."""
 
@@ -12,10 +8,15 @@ class CompilerFault(AssertionError):
     """A broken invariant inside the compiler. Never the user's doing."""
 
 
-@contextmanager
-def explaining(place: str) -> Iterator[None]:
-    """Puts `place` before the message of any `Error`."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{place}: {error}") from error.__cause__
+class explaining:
+    """Puts `place` before the message of any `Error`. A class, as a generator would slow every step on the host."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Error):
+            raise type(error)(f"{self._place}: {error}") from error.__cause__

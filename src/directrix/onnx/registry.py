@@ -46,8 +46,14 @@ class Implementation:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @cached_property
+    def _wanted(self) -> list[str]:
+        return [name for name in ("opset", "outputs", "node", "scope") if name in self.signature.parameters]
+
     def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], **context: Any) -> list[Any]:
-        named = attributes | {name: value for name, value in context.items() if name in self.signature.parameters}
+        named = attributes
+        for name in self._wanted:
+            named = named | {name: context[name]}
         try:
             result = self.function(*inputs, **named)
         except TypeError:
@@ -56,7 +62,7 @@ class Implementation:
             except TypeError as error:
                 raise Error(f"its inputs or attributes are not supported: {error}") from None
             raise
-        return list(result) if isinstance(result, list | tuple) and not isinstance(result, Items) else [result]
+        return list(result) if isinstance(result, (list, tuple)) and not isinstance(result, Items) else [result]
 
 
 @dataclass

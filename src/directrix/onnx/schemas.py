@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 
 from ..ir.build import coded
-from ..ir.dtypes import Coding
+from ..ir.dtypes import Coding, ElementType, element_type_of
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from .tensors import type_code, type_of
+from .tensors import type_code
 
 OLDEST_OPSET = 7
 # ONNX Runtime's optimiser writes these into opsets that do not have them yet.
@@ -69,15 +69,24 @@ def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
 
 
 def check_host_inputs(schema: Any, inputs: Sequence[Any]) -> None:
-    for formal, value in _with_formals(schema.inputs, inputs):
-        if value is not None:
-            kind = "seq(" if isinstance(value, list) else "map(" if isinstance(value, dict) else _spelling(value)
-            if not any(allowed.removeprefix("optional(").startswith(kind) for allowed in formal.types):
-                raise Error(f"the input {formal.name} cannot be a {kind.removesuffix('(')}")
+    _check_kinds(schema, *map(_kind, inputs))
 
 
-def _spelling(tensor: Any) -> str:
-    return f"tensor({onnx.TensorProto.DataType.Name(type_code(type_of(tensor))).lower()})"
+def _kind(value: Any) -> Any:
+    return "seq(" if isinstance(value, list) else "map(" if isinstance(value, dict) else getattr(value, "dtype", None)
+
+
+@cache
+def _check_kinds(schema: Any, *kinds: Any) -> None:
+    for formal, kind in _with_formals(schema.inputs, kinds):
+        if kind is not None:
+            spelled = kind if isinstance(kind, str) else _spelling(element_type_of(kind))
+            if not any(allowed.removeprefix("optional(").startswith(spelled) for allowed in formal.types):
+                raise Error(f"the input {formal.name} cannot be a {spelled.removesuffix('(')}")
+
+
+def _spelling(of: ElementType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(type_code(of)).lower()})"
 
 
 def shared_codings(schema: Any, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> dict[str, Coding | None]:

@@ -68,7 +68,10 @@ def external_fields(proto: onnx.TensorProto) -> dict[str, str] | None:
 
 def _text(value: Any) -> Any:
     if isinstance(value, list):
-        return [_text(item) for item in value]
+        # A forest has millions of numbers, and a few words over and over.
+        if not (value and isinstance(value[0], bytes)):
+            return value
+        return list(map({item: _text(item) for item in set(value)}.__getitem__, value))
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 

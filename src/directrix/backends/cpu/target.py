@@ -39,6 +39,7 @@ INSTRUCTION_SETS = {
 }
 
 
+@cache
 def _host_triple() -> tuple[str, str]:
     architecture, system = llvm.get_process_triple().split("-", 1)
     return "aarch64" if architecture == "arm64" else architecture, system
