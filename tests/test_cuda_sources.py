@@ -20,7 +20,9 @@ def test_kernels_compile(seed, device):
     assert model.compilations == 1
 
 
-@pytest.mark.parametrize("tests", ["test_random_programs.py::test_compiled_code", "test_products.py"])
+@pytest.mark.parametrize(
+    "tests", ["test_random_programs.py::test_compiled_code", "test_products.py", "test_cuda_schedules.py"]
+)
 def test_values_under_the_interpreter(tests):
     # Triton decides whether to interpret when it is imported, so this takes a process of its own.
     command = [sys.executable, "-m", "pytest", "-qx", "--device=triton-interpreter", "--seeds=0.3", tests]

@@ -1,12 +1,16 @@
 """A device that runs the generated GPU kernels under Triton's interpreter, on any machine."""
 
 import ctypes
+import json
+import re
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.language.semantic import TritonSemantic
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 
 from directrix.backends.cpu.device import CpuDevice, CpuQueue
 from directrix.backends.cuda.binaries import import_kernel
@@ -26,7 +30,29 @@ def _dot(builder, a, b, *rest, original=InterpreterBuilder.create_dot):
     return original(builder, a, b, *rest)
 
 
+def _assembly(builder, text, constraints, operands, *_):
+    """Apart from the exponential, ours only orders launches and warms the cache."""
+    result = builder.create_exp2(*operands) if text.startswith("ex2") else builder.get_int32(0)
+    return SimpleNamespace(get_result=lambda _: result)
+
+
 InterpreterBuilder.create_splat, InterpreterBuilder.create_dot = _splat, _dot
+InterpreterBuilder.create_inline_asm = _assembly
+
+
+def _argument(value, kind):
+    if described := re.fullmatch(r"tensordesc<(\w+)(.*)>", kind):
+        address, shape, strides = value
+        return TritonSemantic(interpreter_builder).make_tensor_descriptor(
+            _argument(address, f"*{described[1]}"),
+            [_argument(size, "i32") for size in shape],
+            [*(_argument(stride, "i64") for stride in strides[:-1]), tl.constexpr(strides[-1])],
+            list(map(tl.constexpr, json.loads(described[2]))),
+        )
+    dtype = tl.str_to_ty(kind, None)
+    return tl.tensor(
+        TensorHandle(np.array([value], {"i32": np.int32, "i64": np.int64}.get(kind, np.uint64)), dtype), dtype
+    )
 
 
 class _SourceTarget(CudaTarget):
@@ -42,15 +68,8 @@ class _Queue(CpuQueue):
 
         def launch(number, programs, *arguments):
             function, kinds = kernels[number]
-            types = [tl.str_to_ty(kind, None) for kind in kinds]
-            values = [
-                np.array([value], np.uint64 if kind.is_ptr() else np.int64)
-                for value, kind in zip(arguments, types, strict=True)
-            ]
             with np.errstate(all="ignore"):
-                function[(programs,)](
-                    *(tl.tensor(TensorHandle(value, kind), kind) for value, kind in zip(values, types, strict=True))
-                )
+                function[(programs,)](*(_argument(*pair) for pair in zip(arguments, kinds, strict=True)))
 
         return lambda: segments[f"segment{segment}"](
             frame.tolist(), launch, lambda at: ctypes.c_uint8.from_address(at).value

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..device import Progress, available_processors
+from .target import SHARED_KILOBYTES
 
 if TYPE_CHECKING:
-    from .module import KernelSource
+    from .source import KernelSource
 
 
 _KERNELS_PER_WORKER = 2
@@ -26,6 +27,8 @@ class Binary(NamedTuple):
     image: bytes
     threads: int
     shared_bytes: int
+    # For each tensor descriptor: the block that the copy engine moves, its swizzle, and the size of an element.
+    blocks: list[tuple[tuple[int, ...], int, int]]
 
 
 def import_kernel(source: KernelSource, path: Path) -> Any:
@@ -41,19 +44,28 @@ def _compile(sources: Iterable[KernelSource], capability: int) -> Generator[Bina
     import triton
     from triton.backends.compiler import GPUTarget
 
-    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope(), triton.knobs.compilation.scope():
         # Our cache holds the result, so Triton's own need not grow.
         triton.knobs.cache.dir = folder
+        triton.knobs.compilation.disable_line_info = True
         for number, source in enumerate(sources):
             function = import_kernel(source, Path(folder, f"kernel{number}.py"))
             pointers = [at for at, kind in enumerate(source.parameters.values()) if kind.startswith("*")]
             aligned = {(at,): [["tt.divisibility", 16]] for at in pointers}
-            compiled = triton.compile(
-                triton.compiler.ASTSource(function, source.parameters, attrs=aligned),
-                GPUTarget("cuda", capability, 32),
-                {"num_warps": source.warps, "num_stages": source.stages, "enable_fp_fusion": False},
-            )
-            yield Binary(compiled.asm["cubin"], 32 * compiled.metadata.num_warps, compiled.metadata.shared)
+            # Only compiling tells how much shared memory a kernel takes.
+            for stages in range(source.stages, 0, -1):
+                compiled = triton.compile(
+                    triton.compiler.ASTSource(function, source.parameters, attrs=aligned),
+                    GPUTarget("cuda", capability, 32),
+                    {"num_warps": source.warps, "num_stages": stages, "enable_fp_fusion": False},
+                )
+                if compiled.metadata.shared <= SHARED_KILOBYTES[capability] << 10:
+                    break
+            facts = compiled.metadata
+            blocks = [
+                (tuple(each["block_size"]), each["swizzle"], each["elem_size"]) for each in facts.tensordesc_meta or ()
+            ]
+            yield Binary(compiled.asm["cubin"], 32 * facts.num_warps, facts.shared, blocks)
 
 
 def serve() -> None:

@@ -9,9 +9,12 @@ import numpy as np
 
 from ...ir.errors import Error
 from ..arrays import CUDA
+from ..device import Memory
 from .binaries import Binary
-from .driver import DeviceMemory, checked, cuda, initialize, release_with
-from .launcher import Function, LoadedCode
+from .driver import checked, cuda, initialize, release_with
+from .function import Function
+from .launcher import LoadedCode
+from .pool import Pool
 from .queue import CudaQueue
 from .target import CudaTarget
 
@@ -26,11 +29,15 @@ class CudaDevice:
         major = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle))
         minor = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
         self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
+        self._multiprocessors = checked(
+            cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
+        )
         self.dlpack = (CUDA, number)
         model = checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode()
         self.description = f"{model}, compute capability {major}.{minor}"
         # The primary context is the one that PyTorch, CuPy and JAX use too.
         self.context = checked(cuda.cuDevicePrimaryCtxRetain(handle))
+        self._pool = Pool(self.context)
 
     def _enter(self) -> None:
         checked(cuda.cuCtxSetCurrent(self.context))
@@ -42,16 +49,14 @@ class CudaDevice:
             module = checked(cuda.cuModuleLoadData(binary.image))
             release_with(loaded, self.context, cuda.cuModuleUnload, module)
             handle: Any = checked(cuda.cuModuleGetFunction(module, b"kernel"))
-            limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            checked(cuda.cuFuncSetAttribute(handle, limit, binary.shared_bytes))
-            loaded.functions.append(Function(handle, binary.threads, binary.shared_bytes))
+            loaded.functions.append(Function(handle, binary, self.target.capability, self._multiprocessors))
         return loaded
 
-    def allocate(self, nbytes: int) -> DeviceMemory:
+    def allocate(self, nbytes: int) -> Memory:
         self._enter()
-        return DeviceMemory(self.context, nbytes)
+        return self._pool.allocate(nbytes)
 
-    def hold(self, array: np.ndarray) -> DeviceMemory:
+    def hold(self, array: np.ndarray) -> Memory:
         memory = self.allocate(array.nbytes)
         self.write(memory.address, array)
         return memory

@@ -23,6 +23,7 @@ from ...passes.legalize import legalized
 from ...passes.mathlib.floats import round_to_even
 from ...passes.nest import flatten_axes
 from ..evaluator import Evaluator
+from .functions import Instruction
 
 _TEMPLATES = {
     "add": "{} + {}",
@@ -83,11 +84,12 @@ class Emitter(Evaluator[str]):
         self.index_type, self.widest = "tl.int32" if is_narrow else "tl.int64", widest
         self.lines: list[str] = []
         self.helpers: dict[Combiner, list[str]] = {}
-        self.buffers: dict[Buffer, str] = {}
-        self._numbers, self._depth = itertools.count(), 1
+        self.names: dict[Any, str] = {}  # Of buffers and descriptors.
+        self.is_early = False  # Whether the kernel before this one may still be running.
+        self._numbers, self._indent = itertools.count(), 1
 
     def do(self, statement: str) -> None:
-        self.lines.append("    " * self._depth + statement)
+        self.lines.append("    " * self._indent + statement)
 
     def let(self, text: str) -> str:
         name = f"v{next(self._numbers)}"
@@ -98,6 +100,21 @@ class Emitter(Evaluator[str]):
         for name, value in zip(names, [self.let(value) for value in values], strict=True):
             self.do(f"{name} = {value}")
 
+    def wait(self) -> None:
+        """From here on, the kernel may touch what earlier kernels touch."""
+        if self.is_early:
+            self.do("take_turn()")
+        self.is_early = False
+
+    @contextmanager
+    def under(self, heading: str) -> Iterator[None]:
+        self.wait()
+        self.do(heading)
+        self._indent += 1
+        with self.scope({}):
+            yield
+        self._indent -= 1
+
     @contextmanager
     def loop(self, count: Size) -> Iterator[str]:
         if count == 1:
@@ -105,11 +122,8 @@ class Emitter(Evaluator[str]):
                 yield self.let(f"tl.full([], 0, {self.index_type})")
             return
         index = f"v{next(self._numbers)}"
-        self.do(f"for {index} in range({self(count)}):")
-        self._depth += 1
-        with self.scope({}):
+        with self.under(f"for {index} in range({self(count)}):"):
             yield self.let(f"tl.cast({index}, {self.index_type})")
-        self._depth -= 1
 
     @contextmanager
     def accumulating(
@@ -176,6 +190,8 @@ class Emitter(Evaluator[str]):
             case Apply(operation, _, operands):
                 template = (_TEMPLATES | _FLOAT_TEMPLATES.get(operands[-1].dtype, {}))[operation]
                 return self.let(template.format(*map(self, operands)))
+            case Instruction(template, operands):
+                return self.let(template.format(*map(self, operands)))
             case Binary():
                 return self._index(expr)
             case FromIndex(index):
@@ -216,12 +232,15 @@ class Emitter(Evaluator[str]):
 
     def _pointer(self, buffer: Buffer, offset: Size, *others: Any) -> str:
         """A pointer for each position of the block that `offset` and `others` vary over."""
-        pointer, shape = f"{self.buffers[buffer]} + {self(offset)}", self.shape(offset, *others)
+        pointer, shape = f"{self.names[buffer]} + {self(offset)}", self.shape(offset, *others)
         return pointer if others and shape == self.shape(offset) != (1, 1) else self.filled(pointer, shape)
 
     def _read(self, buffer: Buffer, offset: Size, when: Scalar) -> str:
         mask = self.mask(offset, when=when)
-        value = self.let(f"tl.load({self._pointer(buffer, offset, when)}{f', {mask}, 0' if mask else ''})")
+        pointer = self._pointer(buffer, offset, when)
+        if buffer.contents is None:
+            self.wait()
+        value = self.let(f"tl.load({pointer}{f', {mask}, 0' if mask else ''})")
         return self.let(f"{value} != 0") if buffer.dtype is DType.BOOL else value
 
     def store(self, store: Store, offset: Size, value: Scalar, when: Scalar, over: Sequence[Axis] = ()) -> None:
@@ -234,6 +253,7 @@ class Emitter(Evaluator[str]):
             self._pointer(store.buffer, offset, value, when, *over),
             self.mask(offset, value, *over, when=when),
         )
+        self.wait()
         self.do(f"tl.store({pointer}, {stored}, {mask})")
 
     def _helper(self, combiner: Combiner) -> str:
@@ -271,20 +291,27 @@ class Emitter(Evaluator[str]):
         result = self.let(f"tl.{function}({operands}, 1, {self._helper(combiner)})")
         return [f"{result}[{at}]" for at in range(len(blocks))] if len(blocks) > 1 else [result]
 
-    def dot(self, product: Contract, depth: Axis, piece: str, shape: tuple[int, int, int], sums: str) -> None:
-        """Adds to `sums` one piece of `product` along `depth`. `shape` is the tile's height, depth and width."""
-        operands = []
-        for value, side in ((product.left, "columns"), (product.right, "rows")):
-            with self.scope({}):
-                self.spread(depth, piece, **{side: shape[1]})
-                block = self(value)
-                # A read gives zeros past the end of the contraction by itself.
-                if not (isinstance(value, Read) and depth in value.free) and (mask := self.mask(depth)):
-                    block = self.let(f"tl.where({mask}, {block}, {self(const(0, value.dtype))})")
-                operands.append(self.filled(block, shape[:2] if side == "columns" else shape[1:]))
+    def operand(self, value: Scalar, depth: Axis, piece: str, shape: tuple[int, int], side: str) -> str:
+        """One piece of a product's operand, with `depth` along the rows or the columns of the block."""
+        with self.scope({}):
+            self.spread(depth, piece, **{side: shape[side == "columns"]})
+            block = self(value)
+            # A read gives zeros past the end of the contraction by itself.
+            if not (isinstance(value, Read) and depth in value.free) and (mask := self.mask(depth)):
+                block = self.let(f"tl.where({mask}, {block}, {self(const(0, value.dtype))})")
+            return self.filled(block, shape)
+
+    def dot(self, product: Contract, left: str, right: str, sums: str) -> None:
         # Three TF32 products of split operands have the accuracy of float32.
         precision = ', input_precision="tf32x3"' if product.left.dtype is DType.FLOAT32 else ""
-        self.do(f"{sums} = tl.dot({', '.join(operands)}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
+        self.do(f"{sums} = tl.dot({left}, {right}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
+
+    def queries(self, scores: Contract) -> str:
+        """The whole left operand of attention's first product."""
+        if (key := (Contract, scores.left)) not in self.known:
+            shape = self.shape(scores.left)[0], max(power_of_two(scores.axes[0].extent), SMALLEST_DOT)
+            self.known[key] = self.operand(scores.left, scores.axes[0], "0", shape, "columns")
+        return self.known[key]
 
     def _inner_product(self, product: Contract) -> list[str]:
         """The scores of fused attention."""
@@ -293,7 +320,8 @@ class Emitter(Evaluator[str]):
         if not is_matrix or product.left.dtype is not product.right.dtype or product.dtype is not DType.FLOAT32:
             return self(legalized(product.as_reduce()))
         (depth,), sums = product.axes, self.let(f"tl.zeros({[rows, columns]}, tl.float32)")
-        self.dot(product, depth, "0", (rows, max(power_of_two(depth.extent), SMALLEST_DOT), columns), sums)
+        keys = self.operand(product.right, depth, "0", (max(power_of_two(depth.extent), SMALLEST_DOT), columns), "rows")
+        self.dot(product, self.queries(product), keys, sums)
         return [sums]
 
     def _fold(self, fold: Fold) -> list[str]:
@@ -301,9 +329,8 @@ class Emitter(Evaluator[str]):
         state = [self.filled(self(value), shape) for value in fold.initial]
         self.hoist((*fold.following, fold.proceed))
         turn, going = self.let(f"tl.full([], 0, {self.index_type})"), self.let("tl.full([], 1, tl.int32)")
-        self.do(f"while ({turn} < {self(fold.axis.extent)}) & ({going} != 0):")
-        self._depth += 1
-        with self.scope(dict(zip(fold.state, state, strict=True))):
+        with self.under(f"while ({turn} < {self(fold.axis.extent)}) & ({going} != 0):"):
+            self.bind(dict(zip(fold.state, state, strict=True)))
             self.place(fold.axis, turn)
             self.known.update({(Spread, variable): Spread(*shape, mask) for variable in fold.state})
             active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
@@ -311,5 +338,4 @@ class Emitter(Evaluator[str]):
                 f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)
             ]
             self.assign([*state, turn, going], [*following, f"{turn} + 1", f"tl.max({active}.to(tl.int32))"])
-        self._depth -= 1
         return state

@@ -10,21 +10,18 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..device import CANCELLED
 from .driver import checked, cuda, release_with
+from .function import Function
+from .pool import capturing
 
 _GRAPHS_KEPT, _FRAMES_REMEMBERED = 64, 1024
 _MOST_GRAPH_NODES = 10_000
-
-
-class Function(NamedTuple):
-    handle: Any
-    threads: int
-    shared_bytes: int
 
 
 class LoadedCode:
@@ -55,15 +52,11 @@ class Launcher:
         self._seen: set[bytes] = set()
         self._launches, self._is_static = 0, True
 
-    def _launch(self, number: int, programs: int, *arguments: int) -> None:
+    def _launch(self, number: int, programs: int, *arguments: Any, in_graph: bool = False) -> None:
         if self._frame[CANCELLED]:
             raise _Cancelled
         if programs > 0:
-            handle, threads, shared = self._code.functions[number]
-            # Triton's kernels take two more pointers, to scratch memory that ours do not use.
-            values = (*arguments, 0, 0)
-            parameters = (values, (ctypes.c_longlong,) * len(values))
-            checked(cuda.cuLaunchKernel(handle, programs, 1, 1, threads, 1, 1, shared, self._stream, parameters, 0))
+            self._code.functions[number].launch(self._stream, programs, arguments, in_graph)
             self._launches += 1
 
     def _flag(self, address: int) -> bool:
@@ -75,7 +68,7 @@ class Launcher:
     def _capture(self) -> _Graph:
         checked(cuda.cuStreamBeginCapture(self._stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
-            self._segment(self._frame.tolist(), self._launch, self._flag)
+            self._segment(self._frame.tolist(), partial(self._launch, in_graph=True), self._flag)
         finally:
             captured = cuda.cuStreamEndCapture(self._stream)
         return _Graph(self._context, checked(captured))
@@ -85,7 +78,8 @@ class Launcher:
         key = self._frame.tobytes()
         with contextlib.suppress(_Cancelled):
             if key in self._seen and key not in self._graphs:
-                self._graphs[key] = self._capture()
+                with capturing:
+                    self._graphs[key] = self._capture()
                 if len(self._graphs) > _GRAPHS_KEPT:
                     self._seen.discard(self._graphs.popitem(last=False)[0])
             if (graph := self._graphs.get(key)) is not None:

@@ -1,38 +1,26 @@
-"""A plan as source: a Triton function for each distinct kernel, and a Python one to launch each segment."""
+"""A plan as source: a Triton function for each distinct launch, and a Python one to launch each segment."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
 
-from ...ir.dtypes import DType
 from ...ir.guards import at_least, is_decidable
-from ...ir.index import Axis, Binary, Index, Remainder, Size, nonnegative, points, terms, total, volume
+from ...ir.index import Axis, Binary, Index, Remainder, Size, nonnegative, points, terms, total, typical, volume
 from ...ir.kernel import Buffer, Choose, Kernel, Plan, Step
 from ...ir.loops import Reduce
+from ...ir.printer import show
 from ...ir.scalar import Lookup
-from ...passes.pipeline import trace
-from ..distinct import distinct_kernels
+from ...passes.inline import contains
 from ..frame import FrameLayout
-from .expressions import Emitter
-from .nests import NestKernel
-from .products import ProductKernel
+from .bundles import Bundle, bundled, scheduled
+from .schedule import Descriptor
+from .source import KernelSource, source_of
+from .tiles import MULTIPROCESSORS
 
 _NARROW_LIMIT = 1 << 30
-
-
-class KernelSource(NamedTuple):
-    """`text` defines a function called `kernel`, whose `parameters` map names to Triton's types."""
-
-    text: str
-    parameters: dict[str, str]
-    warps: int
-    stages: int
-
-
-def _pointer_type(dtype: DType) -> str:
-    prefix = "bf" if dtype is DType.BFLOAT16 else {"f": "fp", "b": "u"}.get(dtype.kind, dtype.kind)
-    return f"*{prefix}{dtype.bits}"
+_LARGEST_PREFETCH, _MOST_PREFETCHES = 8 << 20, 8
 
 
 def _magnitude(size: Size) -> Size:
@@ -64,52 +52,71 @@ def _is_narrow(kernel: Kernel) -> bool:
     return is_small and all(size < _NARROW_LIMIT for size in magnitudes if isinstance(size, int))
 
 
-def _schedule(kernel: Kernel, capability: int) -> NestKernel | ProductKernel:
-    return (ProductKernel if kernel.product else NestKernel)(kernel, capability)
+def _bytes(buffer: Buffer) -> int:
+    return typical(buffer.length) * buffer.dtype.bytes
 
 
-def _source(kernel: Kernel, capability: int, is_narrow: bool) -> KernelSource:
-    schedule, emitter = _schedule(kernel, capability), Emitter(is_narrow)
-    emitter.buffers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.buffers)}
-    sizes = {size: f"n{at}" for at, size in enumerate(kernel.sizes)}
-    emitter.bind({size: emitter.let(f"tl.cast({name}, {emitter.index_type})") for size, name in sizes.items()})
-    schedule.emit(emitter, emitter.let(f"tl.program_id(0).to({emitter.index_type})"))
-    parameters = {name: _pointer_type(buffer.dtype) for buffer, name in emitter.buffers.items()}
-    parameters |= dict.fromkeys(sizes.values(), "i64")
-    helpers = (line for helper in emitter.helpers.values() for line in helper)
-    head = (
-        "import triton",
-        "import triton.language as tl",
-        *helpers,
-        "@triton.jit",
-        f"def kernel({', '.join(parameters)}):",
-    )
-    text = "\n".join((*head, *emitter.lines, ""))
-    trace("triton", lambda: text)
-    return KernelSource(text, parameters, schedule.warps, schedule.stages)
+def _weights(kernels: list[Kernel]) -> list[Buffer]:
+    """The constants that they read whole, and that the cache can hold."""
+    reads = (read for kernel in kernels for read in kernel.reads if not contains([read.offset], Lookup))
+    constants = dict.fromkeys(read.buffer for read in reads if read.buffer.contents is not None)
+    fitting = (buffer for buffer in constants if 16 <= _bytes(buffer) <= _LARGEST_PREFETCH)
+    return sorted(fitting, key=_bytes)[-_MOST_PREFETCHES:]
 
 
 def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[KernelSource], str]:
     """The kernels, and the source of `segment0(f, launch, flag)` and so on.
 
     `launch(kernel, programs, *arguments)` starts a kernel, and `flag(address)` waits for a byte of device memory.
+    The argument for a descriptor is its address, shape and strides.
     """
-    kernels, numbers = distinct_kernels(plan)
-    # Twins share their code, but each may have sizes of its own.
-    wide = {number for kernel, number in numbers.items() if not _is_narrow(kernel)}
+    numbers: dict[Hashable, int] = {}
+    sources: list[KernelSource] = []
 
-    def address(buffer: Buffer) -> str:
+    def address(buffer: Buffer, start: Size = 0) -> str:
         base, offset = plan.place(buffer)
-        return f"f[{frame.addresses[base]}] + {frame.formula(offset)}"
+        return f"f[{frame.addresses[base]}] + {frame.formula(offset + start * buffer.dtype.bytes)}"
+
+    def listed(sizes: Iterable[Size]) -> str:
+        return f"({', '.join(map(frame.formula, sizes))})"
+
+    def spelled(argument: Buffer | Size | Descriptor) -> str:
+        if isinstance(argument, Descriptor):
+            shape = listed(axis.extent for axis in argument.axes)
+            return f"({address(argument.buffer, argument.start)}, {shape}, {listed(argument.strides)})"
+        return address(argument) if isinstance(argument, Buffer) else frame.formula(argument)
+
+    def launch(bundle: Bundle, wanted: list[Buffer]) -> str:
+        # Twins share their code, but each may have sizes of its own.
+        is_narrow = all(_is_narrow(schedule.kernel) for schedule in bundle)
+        varies = tuple(buffer.contents is None for schedule in bundle for buffer in schedule.kernel.buffers)
+        key = tuple((show(schedule.kernel), schedule.form) for schedule in bundle), varies, len(wanted), is_narrow
+        if numbers.setdefault(key, len(numbers)) == len(sources):
+            sources.append(source_of(bundle, len(wanted), capability, is_narrow))
+        *ends, programs = map(frame.formula, itertools.accumulate(schedule.programs for schedule in bundle))
+        arguments = [*(f"{address(buffer)}, {_bytes(buffer) // 16 * 16}" for buffer in wanted), *ends]
+        arguments += (spelled(argument) for schedule in bundle for argument in schedule.arguments)
+        return f"launch({numbers[key]}, {programs}, {', '.join(arguments)})"
+
+    def launches(kernels: list[Kernel], wanted: list[Buffer]) -> Iterator[str]:
+        """A product of symbolic size has tiles for small calls, and tiles for those that fill the GPU."""
+        large = scheduled(kernels, capability, is_large=True)
+        small = large if isinstance(large[0].programs, int) else scheduled(kernels, capability, is_large=False)
+        if small[0].form == large[0].form:
+            yield launch(large, wanted)
+        else:
+            yield f"if {frame.formula(large[0].programs)} > {MULTIPROCESSORS // 2}: {launch(large, wanted)}"
+            yield f"else: {launch(small, wanted)}"
 
     def body(steps: Iterable[Step]) -> Iterator[str]:
-        return (f"    {line}" for line in (*statements(steps), "pass"))
+        return (f"    {line}" for line in (*statements(bundled(plan, steps)), "pass"))
 
-    def statements(steps: Iterable[Step]) -> Iterator[str]:
-        for step in steps:
-            if isinstance(step, Kernel):
-                sizes = map(frame.formula, (_schedule(step, capability).programs, *step.sizes))
-                yield f"launch({numbers[step]}, {', '.join((next(sizes), *map(address, step.buffers), *sizes))})"
+    def statements(steps: list[Any]) -> Iterator[str]:
+        for step, following in itertools.zip_longest(steps, steps[1:]):
+            if isinstance(step, list):
+                yield from launches(
+                    step, _weights(following) if capability >= 90 and isinstance(following, list) else []
+                )
             elif isinstance(step, Choose):
                 yield from (f"if flag({address(step.condition)}):", *body(step.if_true), "else:", *body(step.if_false))
             else:
@@ -117,9 +124,9 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
                 yield from [f"    if not flag({address(step.proceed)}): break"] if step.proceed else []
                 yield from body(step.steps)
 
-    functions = (
+    functions = [
         line
         for at, segment in enumerate(plan.segments)
         for line in (f"def segment{at}(f, launch, flag):", *body(segment.steps))
-    )
-    return [_source(kernel, capability, at not in wide) for at, kernel in enumerate(kernels)], "\n".join(functions)
+    ]
+    return sources, "\n".join(functions)

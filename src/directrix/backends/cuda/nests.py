@@ -8,22 +8,21 @@ from ...ir.kernel import Kernel
 from ...ir.loops import Reduce, Scan
 from ...passes.nest import flatten_axes
 from .expressions import Emitter, power_of_two
+from .schedule import Schedule, outer_reads
 
 _BLOCK = 1024  # Elements.
 _WIDEST = 4096
-ENOUGH_PROGRAMS = 256
+_ENOUGH_PROGRAMS = 256
+_LARGE_GRID = 1 << 21
+_WARP_ROWS = 512, 1024
 
 
-class NestKernel:
-    stages = 1
-
-    def __init__(self, kernel: Kernel, capability: int) -> None:
-        self.kernel = kernel
+class NestKernel(Schedule):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
         self.row, in_grid = flatten_axes(kernel.grid)
         self.column, in_inner = flatten_axes(kernel.inner)
-        self.exprs = substitute_all(
-            (*kernel.expressions(), *kernel.scans), in_grid | (in_inner if not kernel.scans else {})
-        )
+        self.positions = in_grid | (in_inner if not kernel.scans else {})
         if kernel.scans:
             (self.column,) = kernel.inner
 
@@ -35,15 +34,28 @@ class NestKernel:
         # Loops across memory stay narrow, so that neighbouring threads read neighbouring rows.
         self.columns = min(longest, _WIDEST if runs_along_memory else max(_BLOCK // min(rows, 32), 1))
         fewest = min(max(128 // self.columns, 1 if runs_along_memory else 32), rows)
-        self.rows = max(min(_BLOCK // self.columns, power_of_two(typical(self.row.extent) // ENOUGH_PROGRAMS)), fewest)
+        self.rows = max(min(_BLOCK // self.columns, power_of_two(typical(self.row.extent) // _ENOUGH_PROGRAMS)), fewest)
         self.warps = min(max(self.rows * self.columns // 256, 1 if self.columns > 1 else 4), 8)
+        if self.columns == 1 and typical(self.row.extent) >= _LARGE_GRID:
+            self.rows = 2 * _BLOCK
+        elif runs_along_memory and self.columns in _WARP_ROWS:
+            # Among many rows, a warp that has one to itself reduces it with no barrier.
+            self.rows, self.warps = (2, 2) if typical(self.row.extent) >= 8 * _ENOUGH_PROGRAMS else (1, 4)
+        self.form = self.rows, self.columns, self.warps
         self.programs: Size = ceil_div(self.row.extent, self.rows)
 
     def emit(self, emitter: Emitter, program: str) -> None:
         kernel, count = self.kernel, len(self.kernel.expressions())
+        self.exprs = self.legal(substitute_all((*kernel.expressions(), *kernel.scans), self.positions))
         emitter.widest = self.columns
         emitter.spread(self.row, program, rows=self.rows)
-        if not kernel.inner:
+        length = self.column.extent
+        if not kernel.inner or (not kernel.ordered and isinstance(length, int) and length <= self.columns):
+            # The whole row is one block. Its reads start first, and arrive while the reductions run.
+            if kernel.inner:
+                emitter.spread(self.column, "0", columns=power_of_two(length))
+            for read in outer_reads(self.exprs):
+                emitter(read)
             return self._store(emitter)
         emitter.hoist(self.exprs)
         scans = self.exprs[count:]

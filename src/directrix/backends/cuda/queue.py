@@ -12,6 +12,7 @@ from ..arrays import Array, DeviceArray
 from ..device import Action
 from .driver import DeviceMemory, PinnedMemory, checked, cuda, release_with
 from .launcher import Launcher, LoadedCode
+from .producers import Producer
 
 _ALIGNMENT = 16  # What kernels assume of every pointer.
 _CHEAP_TO_COPY = 1 << 24
@@ -51,15 +52,14 @@ class CudaQueue:
         checked(cuda.cuCtxSetCurrent(self._context))
         checked(cuda.cuMemcpyAsync(target, source, nbytes, self._stream))
 
-    def _follow_producer(self, array: Array, actions: list[Action]) -> None:
-        """Asking a library for its tensor again makes our stream wait for the work that it has queued since."""
+    def _follow_producer(self, array: Any, actions: list[Action]) -> None:
         if (source := getattr(array, "source", None)) is None:
             return
         # These wait for their whole current stream, so asking for one of their tensors covers the rest.
         is_stream_wide = type(source).__module__.partition(".")[0] in ("torch", "cupy")
-        asked = (getattr(getattr(action, "func", None), "__self__", None) for action in actions)
+        asked = (action.source for action in actions if isinstance(action, Producer))
         if not (is_stream_wide and type(source) in map(type, asked)):
-            actions.append(partial(source.__dlpack__, stream=self.stream))
+            actions.append(Producer(source, array.device.dlpack, int(self._stream)))
 
     def _is_usable_in_place(self, key: Hashable, array: DeviceArray) -> bool:
         """A graph freezes addresses, so a small array that keeps moving is better copied to one that stays."""

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from ..device import Progress
     from ..frame import FrameLayout
 
-_GENERATIONS = (80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121)
+# For each generation, the most shared memory that a program may have.
+SHARED_KILOBYTES = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 
 
 def require_packages(*modules: str) -> None:
@@ -34,15 +35,15 @@ class CudaTarget:
 
     capability: int
     half = DType.FLOAT16
-    has_functions = False
+    has_functions = True
     nests_products = True
     gathers_slowly = False
     cache_bytes = None
     byte_activations = DType.INT8
 
     def __post_init__(self) -> None:
-        if self.capability not in _GENERATIONS:
-            raise Error(f"compute capability {self.capability} is not among {', '.join(map(str, _GENERATIONS))}")
+        if self.capability not in SHARED_KILOBYTES:
+            raise Error(f"compute capability {self.capability} is not among {', '.join(map(str, SHARED_KILOBYTES))}")
 
     @property
     def name(self) -> str:
@@ -54,8 +55,14 @@ class CudaTarget:
     @property
     def stages(self) -> Sequence[Callable[[Block], Block]]:
         from ...passes.attention import fuse_attention
+        from ...passes.collisions import sort_collisions
+        from ...passes.depth import split_depth
+        from .tiles import Problem, parts
 
-        return (fuse_attention,)
+        def split_products(program: Block) -> Block:
+            return split_depth(program, self, lambda problem, is_added_later: parts(Problem(*problem), is_added_later))
+
+        return sort_collisions, fuse_attention, split_products
 
     def has_product(self, contraction: Contract) -> bool:
         operand = contraction.left.dtype
