@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import onnx_runtime, single_node
+from programs import relative_error
 
 import directrix
 
@@ -419,6 +420,29 @@ def test_fused_matmul(draw, agree):
         return [operand("A", batch, rows, depth), operand("B", batch, depth, 7)]
 
     agree("FusedMatMul", inputs, 1, MICROSOFT, alpha=0.5, **flags)
+
+
+_HALVES = {
+    "Attention": lambda draw: ([draw(2, 3, 8), draw(8, 48) / 3, draw(48), np.int32([3, 2])], {"num_heads": 2}),
+    "SkipSimplifiedLayerNormalization": lambda draw: ([*draw(2, 2, 3, 64) * 300, draw(64)], {}),
+    "GroupQueryAttention": lambda draw: (
+        [draw(1, 1, 64), None, None, *draw(2, 1, 1, 5, 16), *np.int32([[5], [6]]), *draw(2, 9, 8), None, None, draw(2)],
+        {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "outputs": 3},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", _HALVES)
+def test_float16_is_close_to_float32(kind, device_name):
+    inputs, attributes = _HALVES[kind](Draw(0))
+
+    def node(dtype):
+        rounded = [x if x is None or x.dtype != np.float32 else x.astype(np.float16).astype(dtype) for x in inputs]
+        return model_of(kind, rounded, domain=MICROSOFT, **attributes)
+
+    proto, feeds = node(np.float16)
+    found = directrix.load(proto, device_name).run(feeds)["y0"]
+    assert relative_error(found, onnx_runtime(*node(np.float32))[0]) < 2 * np.finfo(np.float16).eps
 
 
 def zeros(*shapes):
