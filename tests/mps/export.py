@@ -374,11 +374,31 @@ def gradients_and_bags(m, x, slope, weights, i):
         *aten.convolution_backward(x, slope, weights, [4], [2, 1], [0, 0], [1, 1], True, [0, 0], 2, wanted),
         aten.max_pool2d_with_indices_backward(pooled, small, [3, 3], [2, 2], [1, 1], [1, 1], False, places),
         aten.avg_pool2d_backward(pooled, small, [3, 3], [2, 2], [1, 1], False, False, None),
+        aten._adaptive_avg_pool2d_backward(pooled, small),
         *aten.native_layer_norm_backward(x.sin(), x, [6], mean, factor, scale, bias, wanted),
         *aten.native_group_norm_backward(x.sin(), x, *by_group, scale[:4], 2, 4, 30, 2, wanted),
         aten.embedding_dense_backward(x[:, :, 0], i, 5, 1, False),
         *(F.embedding_bag(i.flatten(), table, m.starts, mode=mode, padding_idx=2) for mode in ("mean", "max")),
         F.embedding_bag(i.flatten(), table, m.starts, mode="sum", per_sample_weights=x.flatten()[:8]),
+    )
+
+
+@program(
+    *((normal(1, 2, *sizes),) for sizes in ((8, 10), (11, 7), (6, 13), (14, 9))),
+    sizes=({2: Dim.AUTO(min=6, max=16), 3: Dim.AUTO(min=6, max=16)},),
+    conv=nn.Conv2d(2, 4, 3, 2, 1),
+    group=nn.GroupNorm(2, 4),
+)
+def dynamic_images(m, x):
+    y = m.group(m.conv(x))
+    return (
+        *(F.max_pool2d(y, 2, 1), F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, 4)),
+        *(
+            F.interpolate(y, x.shape[2:], mode="bilinear"),
+            F.interpolate(y, scale_factor=2),
+            F.pad(x, (1, 2, 0, 1), "replicate"),
+        ),
+        *(x.roll(2, 3), x.flip(2).cumsum(3), x.var((2, 3)), torch.cat([x, x[:, :, 1:]], 2), x.topk(2)[0]),
     )
 
 

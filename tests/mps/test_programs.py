@@ -26,7 +26,7 @@ def test_agrees_with_pytorch(name, device_name):
 
 def test_a_size_past_its_bound_is_refused(device_name):
     model = directrix.load(PROGRAMS / "dynamic_sizes.pte", device_name)
-    assert model.inputs[0].shape == (None, None, None)
+    assert model.inputs[0].shape == ("input_0.0", "input_0.1", "input_0.2")
     with pytest.raises(directrix.Error, match=r"input_0: .*\[2, 17, 8\].*at most \[4, 16, 8\]"):
         model.run({"input_0": np.zeros((2, 17, 8), np.float32)})
 

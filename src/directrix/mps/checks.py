@@ -35,6 +35,10 @@ def checked_shape(sizes: Sequence[int], is_bound: bool = False) -> tuple[int, ..
     return tuple(sizes)
 
 
+def without_ones(shape: Sequence[T]) -> list[T]:
+    return [size for size in shape if size != 1]
+
+
 def leading_array(data: memoryview, dtype: DType, shape: Sequence[int]) -> np.ndarray:
     """The array at the start of `data`, which is not copied."""
     data = span(data, 0, math.prod(shape) * dtype.bytes, f"a constant of {dtype}{list(shape)}")

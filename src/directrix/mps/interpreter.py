@@ -19,9 +19,11 @@ from ..ops.movement import reshape
 from ..ops.reductions import along, smallest
 from ..ops.shapes import only_element
 from .aten import Operator
+from .aten.creation import scalar_of
 from .aten.elementwise import as_tensor
-from .aten.movement import scalar_of, stack
+from .aten.movement import stack
 from .blobs import Blob
+from .checks import without_ones
 from .graphs import trace_graph
 from .methods import APPEND, NUMBER_TYPES, Method, Slot, Step, is_in_place
 
@@ -35,25 +37,17 @@ class _Rows(tuple[Tensor, ...]):
 
 
 def _conformed(x: Tensor, slot: Slot) -> Tensor:
-    """`x` as it is declared. Axes of size 1 may differ, which lets a scalar be computed as a vector."""
-    if slot.is_dynamic and x.rank == len(slot.shape):
-        fits = all(at_least(most, size) for size, most in zip(x.shape, slot.shape, strict=True) if is_decidable(size))
-    else:
-        found, wanted = ([size for size in shape if size != 1] for shape in (x.shape, slot.shape))
-        if len(found) != len(wanted) and x.rank == len(slot.shape):
-            found, wanted = list(x.shape), list(slot.shape)
-        fits = len(found) == len(wanted) and all(
-            equal(a, b) for a, b in zip(found, wanted, strict=True) if is_decidable(a)
-        )
-        x = x if x.shape == slot.shape or not fits else _resized(x, slot.shape)
-    if not fits:
+    """`x` as it is declared. Axes of size 1 may be missing or spare, as a scalar may be computed in a vector."""
+    if x.rank != len(slot.shape) and without_ones(x.shape) == without_ones(slot.shape):
+        x = reshape(x, slot.shape)
+    suits = at_least if slot.is_dynamic else equal
+    pairs = zip(slot.shape, x.shape, strict=False)
+    if x.rank != len(slot.shape) or not all(suits(declared, size) for declared, size in pairs if is_decidable(size)):
         raise Error(f"a tensor of {shown(x.shape)} is declared {'at most ' * slot.is_dynamic}{list(slot.shape)}")
+    if not slot.is_dynamic and x.shape != slot.shape:
+        # The exporter has proved that the size, which may come from the data, is always the declared one.
+        return tabulate(slot.shape, lambda *at: x[at].to(slot.dtype))
     return cast(x, slot.dtype)
-
-
-def _resized(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The program has checked any size that the data decides against the one that it declares."""
-    return reshape(x, shape) if x.rank != len(shape) else tabulate(shape, lambda *at: x[at])
 
 
 class _Machine:

@@ -18,7 +18,7 @@ from ..ops.linear import matmul
 from ..ops.packed import dequantize_nibbles
 from ..ops.shapes import require_rank
 from ..ops.windows import Window
-from .aten import elementwise, indexing, layers, quantized, reductions
+from .aten import creation, elementwise, indexing, layers, normalization, quantized, reductions
 from .aten import movement as shaping
 from .aten.registry import OPERATORS
 from .checks import checked_shape
@@ -116,8 +116,7 @@ def _gelu(node: Record, values: Values) -> Tensor:
 @_kind("Div")
 def _div(node: Record, values: Values) -> Tensor:
     a, b = _typed(node, values)
-    # `floor_divide` is written with no mode, and shows only in an integer result.
-    return elementwise.div(a, b, node.rounding_mode or (None if a.dtype.is_float else "floor"), dtype=a.dtype)
+    return elementwise.div(a, b, node.rounding_mode or None, dtype=a.dtype)
 
 
 @_kind("Clamp")
@@ -143,7 +142,7 @@ def _cast(node: Record, values: Values) -> Tensor:
 def _full(node: Record, values: Values) -> Tensor:
     """Without an explicit type the node says float32, so the result's own declaration is the better guide."""
     shape = checked_shape(node.shape) if node.kind == "Full" else values[node.input1_id].shape
-    filled = converted(shaping.full(shape, node.fill_value, dtype=DType.FLOAT32), data_type(node.dtype))
+    filled = converted(creation.full(shape, node.fill_value, dtype=DType.FLOAT32), data_type(node.dtype))
     return cast(filled, values.working_type(node.output_id))
 
 
@@ -153,7 +152,7 @@ def _arange(node: Record, values: Values) -> Tensor:
     count = math.prod(values.declared(node.output_id).shape)
     if not node.step or not abs(max((node.end - node.start) / node.step, 0) - count) <= 1 + count * 1e-6:
         raise Error(f"from {node.start} to {node.end} in steps of {node.step} is not {count} elements")
-    return shaping.progression(node.start, node.step, count, data_type(node.dtype).carrier)
+    return creation.progression(node.start, node.step, count, data_type(node.dtype).carrier)
 
 
 @_kind("Cat")
@@ -232,13 +231,13 @@ def _average_pool(node: Record, values: Values) -> Tensor:
 def _batch_norm(node: Record, values: Values) -> Sequence[Tensor]:
     scale, bias = map(values.optional, (node.weight_id, node.bias_id))
     statistics = values[node.mean_id], values[node.var_id]
-    return layers.batch_norm(_typed(node, values)[0], scale, bias, *statistics, node.momentum, node.epsilon)[:1]
+    return normalization.batch_norm(_typed(node, values)[0], scale, bias, *statistics, node.momentum, node.epsilon)[:1]
 
 
 @_kind("LayerNorm")
 def _layer_norm(node: Record, values: Values) -> Sequence[Tensor]:
     scale, bias = map(values.optional, (node.weight_id, node.bias_id))
-    return layers.layer_norm(_typed(node, values)[0], node.normalized_shape, scale, bias, node.eps)
+    return normalization.layer_norm(_typed(node, values)[0], node.normalized_shape, scale, bias, node.eps)
 
 
 @_kind("DequantizePerChannelGroup")

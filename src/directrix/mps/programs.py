@@ -23,8 +23,13 @@ _DEFAULT_METHOD = "forward"
 def _port(name: str, method: Method, id: int) -> Port:
     if (slot := method.tensors.get(id)) is None:
         return Port(name, NUMBER_TYPES[method.values[id].kind], ())
-    # A dynamic tensor lists only upper bounds.
-    return Port(name, slot.dtype, tuple(None if slot.is_dynamic and size > 1 else size for size in slot.shape))
+    if not slot.is_dynamic:
+        return Port(name, slot.dtype, slot.shape)
+    # A dynamic tensor lists only upper bounds, and does not say which of its sizes vary.
+    sizes = tuple(
+        f"{name}.{axis}" if size > 1 or id not in method.inputs else size for axis, size in enumerate(slot.shape)
+    )
+    return Port(name, slot.dtype, sizes, f"at most {list(slot.shape)}")
 
 
 def _summary(plan: flat.Record) -> str:
@@ -62,6 +67,7 @@ class ProgramModel:
         state = [Port(name, method.tensors[id].dtype, method.tensors[id].shape) for name, id in self._state.items()]
         starts = {name: method.tensors[id].contents for name, id in self._state.items()}
         details = [
+            *(("bound", port.name, port.description) for port in inputs if port.description),
             *(("state", port.name, port.type) for port in state),
             *(("method", other + " (loaded)" * (other == name), _summary(plan)) for other, plan in plans.items()),
             *method.describe(),

@@ -18,6 +18,7 @@ from ..ops.bits import split_bits
 from ..ops.elementwise import cast, elementwise
 from ..ops.movement import narrow, reshape
 from .blobs import Blob
+from .checks import without_ones
 from .schema import ABSENT, DataType
 
 
@@ -33,10 +34,6 @@ def converted(x: Tensor, wanted: DataType) -> Tensor:
         return complex_numbers.rounded(x, wanted.carrier)
     x = cast(x, wanted.carrier)
     return elementwise(lambda byte: byte << 4 >> 4, x) if wanted.is_packed else x
-
-
-def _without_ones(shape: tuple[object, ...]) -> list[object]:
-    return [size for size in shape if size != 1]
 
 
 class Values:
@@ -60,7 +57,7 @@ class Values:
     def __setitem__(self, id: int, x: Tensor) -> None:
         """Axes of size 1 may differ from those declared, as the format holds a scalar in a vector."""
         declared = self.declared(id)
-        if _without_ones(x.shape) != _without_ones(declared.shape):
+        if without_ones(x.shape) != without_ones(declared.shape):
             raise Error(f"tensor {id} is declared {declared}, but has the shape {shown(x.shape)}")
         self._tensors[id] = reshape_to(x, declared.shape)
 

@@ -5,18 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...ir.build import copy
 from ...ir.errors import Error
 from ...ir.graph import Tensor
-from ...ir.index import Size, volume
-from ...ops import convolution, pooling
-from ...ops.filters import filter_gradient
+from ...ir.index import volume
+from ...ops.elementwise import arithmetic
+from ...ops.gradients import gradients
 from ...ops.indexing import scatter_elements
-from ...ops.movement import reshape, with_rank
-from ...ops.reductions import along, total
+from ...ops.movement import reshape
 from ...ops.shapes import require_rank, require_shape
-from .layers import each, window_of
-from .movement import full
-from .registry import operator
+from .creation import full
+from .registry import OPERATORS, operator
+
+
+def _backward(name: str, gradient: Tensor, operands: Sequence[Tensor], *settings: Any) -> list[Tensor]:
+    if not all(x.dtype.is_float for x in operands):
+        raise Error("only floats have gradients")
+    sources = [copy(x) for x in operands]
+
+    def weighted() -> Tensor:
+        result = OPERATORS[f"aten::{name}"]([*sources, *settings])[0]
+        require_shape(gradient, "the gradient", result.shape)
+        return arithmetic(lambda a, b: a * b, result, gradient)
+
+    return gradients(weighted, sources)
 
 
 @operator("convolution_backward")
@@ -25,25 +37,20 @@ def _convolution(
     x: Tensor,
     weights: Tensor,
     bias_shape: Any,
-    strides: Sequence[int],
-    padding: Sequence[Size],
-    dilations: Sequence[int],
-    transposed: bool,
+    strides: Any,
+    padding: Any,
+    dilations: Any,
+    transposed: Any,
     output_padding: Any,
-    groups: int,
+    groups: Any,
     wanted: Sequence[bool],
 ) -> Sequence[Tensor | None]:
-    require_rank(weights, "the weights", 3)
-    window = window_of(weights.shape[2:], strides, padding, dilations)
-    source, result = (gradient, x) if transposed else (x, gradient)
-    forward = convolution.convolve(source, weights, None, window, groups)
-    require_shape(result, "the smaller side", forward.shape)
-    by_input = (
-        forward if transposed else convolution.convolve_transposed(gradient, weights, None, window, groups, x.shape[2:])
+    require_rank(gradient, "the gradient", 3)
+    operands = x, weights, full(gradient.shape[1:2], 0, dtype=x.dtype)
+    results = _backward(
+        "convolution", gradient, operands, strides, padding, dilations, transposed, output_padding, groups
     )
-    by_bias = along(gradient, [0, *range(2, x.rank)], False, total)
-    results = by_input, filter_gradient(source, result, window, groups), by_bias
-    return [value if is_wanted else None for value, is_wanted in zip(results, wanted, strict=False)]
+    return [result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=False)]
 
 
 @operator("max_pool2d_with_indices_backward")
@@ -60,16 +67,17 @@ def _max_pool(
 def _average_pool(
     gradient: Tensor,
     x: Tensor,
-    sizes: Sequence[int],
-    strides: Sequence[int],
-    padding: Sequence[int],
-    round_up: bool,
-    counts_padding: bool,
-    divisor: int | None,
-) -> Tensor:
-    require_rank(x, "the input", 3, 4)
-    if divisor:
-        raise Error("divisor_override is not supported")
-    window, shape = window_of(each(sizes, 2), strides or sizes, padding, [1]), with_rank(x, 4).shape
-    require_shape(gradient, "the gradient", (*x.shape[:-2], *window.output_shape(x.shape[-2:], round_up)))
-    return with_rank(pooling.average_pool_gradient(with_rank(gradient, 4), window, shape, counts_padding), x.rank)
+    sizes: Any,
+    strides: Any,
+    padding: Any,
+    round_up: Any,
+    counts_padding: Any,
+    divisor: Any,
+) -> Sequence[Tensor]:
+    return _backward("avg_pool2d", gradient, [x], sizes, strides, padding, round_up, counts_padding, divisor)
+
+
+@operator("_adaptive_avg_pool2d_backward")
+def _adaptive_average_pool(gradient: Tensor, x: Tensor) -> Sequence[Tensor]:
+    require_rank(gradient, "the gradient", 3)
+    return _backward("_adaptive_avg_pool2d", gradient, [x], gradient.shape[-2:])

@@ -19,8 +19,9 @@ from ...ops.elementwise import cast, elementwise
 from ...ops.reductions import cumulative
 from ...ops.shapes import axis_in, require_rank, require_shape
 from ..checks import entry
+from .creation import full
 from .elementwise import div, pointwise, where
-from .movement import expand, from_start, full, narrow, slice_along
+from .movement import expand, from_start, narrow, slice_along
 from .registry import Operand, operator
 
 Indices = Sequence[Tensor | None]

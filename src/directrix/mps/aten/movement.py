@@ -1,37 +1,25 @@
-"""ATen's operators that make, convert and rearrange tensors."""
+"""ATen's operators that convert and rearrange tensors."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir.build import sort, tabulate
+from ...ir.build import tabulate
 from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ...ir.graph import Tensor
-from ...ir.guards import at_least, concrete, equal, is_decidable, shown
-from ...ir.index import Index, Size, ceil_div, dot, greatest, least, volume
-from ...ir.scalar import Scalar, from_index
-from ...ops import movement, random
+from ...ir.guards import at_least, equal, is_decidable, shown
+from ...ir.index import Size, dot, greatest, least, volume
+from ...ops import movement
 from ...ops.elementwise import cast
-from ...ops.elementwise import full as filled
 from ...ops.indexing import gather
-from ...ops.shapes import axes_in, axis_in, only_element, replaced, require_rank, require_shape
+from ...ops.shapes import axes_in, axis_in, replaced, require_rank, require_shape
 from ...ops.subscripts import strided
 from ...ops.windows import Window
+from .creation import scalar_of, valid_sizes
 from .elementwise import as_tensor
 from .registry import Operand, operator
-
-
-def _sizes(sizes: Sequence[Size]) -> tuple[Size, ...]:
-    if not all(at_least(size, 0) for size in sizes if is_decidable(size)):
-        raise Error(f"{shown(tuple(sizes))} has a negative size")
-    return tuple(sizes)
-
-
-def scalar_of(value: Operand, dtype: DType) -> Scalar:
-    return only_element(as_tensor(value)).to(dtype)
 
 
 @operator("clone", "alias_copy", "detach_copy", "lift_fresh_copy", "_to_copy", "_conj_physical")
@@ -49,69 +37,6 @@ def _copy(x: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
     return cast(result, x.dtype)
 
 
-@operator("full")
-def full(shape: Sequence[Size], value: Operand, *, dtype: DType) -> Tensor:
-    return filled(_sizes(shape), scalar_of(value, dtype), dtype)
-
-
-@operator("full_like", "fill")
-def _full_like(x: Tensor, value: Operand, layout: Any = None, *, dtype: DType) -> Tensor:
-    return full(x.shape, value, dtype=dtype)
-
-
-@operator("zeros", "empty", "empty_strided", "dim_order_ops::_empty_dim_order")
-def _zeros(shape: Sequence[Size], layout: Any = None, *, dtype: DType) -> Tensor:
-    return full(shape, 0, dtype=dtype)
-
-
-@operator("ones")
-def _ones(shape: Sequence[Size], *, dtype: DType) -> Tensor:
-    return full(shape, 1, dtype=dtype)
-
-
-@operator("rand")
-def _rand(shape: Sequence[Size], *, dtype: DType, key: Scalar) -> Tensor:
-    return random.uniform(key, _sizes(shape), dtype)
-
-
-@operator("randn")
-def _randn(shape: Sequence[Size], *, dtype: DType, key: Scalar) -> Tensor:
-    return random.normal(key, _sizes(shape), dtype, 0, 1)
-
-
-@operator("randperm")
-def _randperm(count: Size, *, key: Scalar) -> Tensor:
-    return sort(random.uniform(key, _sizes([count]), DType.FLOAT64))
-
-
-@operator("scalar_tensor")
-def _scalar_tensor(value: Operand, *, dtype: DType) -> Tensor:
-    return full((), value, dtype=dtype)
-
-
-def progression(start: Operand, step: Operand, count: Size, dtype: DType) -> Tensor:
-    exact = DType.FLOAT64 if isinstance(start, float) or isinstance(step, float) else DType.INT64
-    first, stride = scalar_of(start, exact), scalar_of(step, exact)
-    return tabulate([count], lambda at: (first + from_index(at).to(exact) * stride).to(dtype))
-
-
-@operator("arange.start_out")
-def _arange(start: Size | float, end: Size | float, step: int | float, *, dtype: DType) -> Tensor:
-    if step == 0:
-        raise Error("the step cannot be 0")
-    if isinstance(start, float) or isinstance(end, float) or isinstance(step, float):
-        first, last = (concrete(bound) if isinstance(bound, Index) else bound for bound in (start, end))
-        if not math.isfinite(steps := (last - first) / step):
-            raise Error(f"there is no range from {first} to {last} in steps of {step}")
-        return progression(start, step, max(math.ceil(steps), 0), dtype)
-    return progression(start, step, greatest(ceil_div(end - start if step > 0 else start - end, abs(step)), 0), dtype)
-
-
-@operator("arange.out")
-def _arange_from_zero(end: Size | float, *, dtype: DType) -> Tensor:
-    return _arange(0, end, 1, dtype=dtype)
-
-
 @operator("view_copy", "executorch_prim::et_view")
 def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return movement.reshape(x, shape)
@@ -121,7 +46,7 @@ def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
 def expand(x: Tensor, shape: Sequence[Size], implicit: bool = False) -> Tensor:
     require_rank(x, "the input", 0, len(shape))
     own = (*[-1] * (len(shape) - x.rank), *x.shape)
-    wanted = _sizes([kept if size == -1 else size for size, kept in zip(shape, own, strict=True)])
+    wanted = valid_sizes([kept if size == -1 else size for size, kept in zip(shape, own, strict=True)])
     result = movement.expand(x, wanted)
     require_shape(result, "the input, once broadcast,", wanted)
     return result
@@ -212,7 +137,7 @@ def _unbind(x: Tensor, dim: int, *, count: int) -> list[Tensor]:
 @operator("repeat")
 def _repeat(x: Tensor, repeats: Sequence[Size]) -> Tensor:
     require_rank(x, "the input", 0, len(repeats))
-    return movement.tile(movement.with_rank(x, len(repeats)), _sizes(repeats))
+    return movement.tile(movement.with_rank(x, len(repeats)), valid_sizes(repeats))
 
 
 @operator("flip")
@@ -235,7 +160,7 @@ def _roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
 @operator("as_strided_copy")
 def _as_strided(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:
     start = 0 if offset is None else offset
-    _sizes([*shape, *strides, start])
+    valid_sizes([*shape, *strides, start])
     if len(shape) != len(strides) or (
         0 not in shape and at_least(start + dot([size - 1 for size in shape], strides), x.size)
     ):

@@ -20,7 +20,9 @@ from .registry import Operand, operator
 
 @operator("quantized_decomposed::quantize_per_tensor", "quantized_decomposed::quantize_per_token")
 def _quantize(x: Tensor, scale: Operand, zero: Operand, low: int, high: int, stored: Any, *, dtype: DType) -> Tensor:
-    levels = quantization.quantize(x, cast(as_tensor(scale), DType.FLOAT32), as_tensor(zero), DType.INT32)
+    levels = quantization.quantize(
+        x, cast(as_tensor(scale), DType.FLOAT32), cast(as_tensor(zero), DType.INT32), DType.INT32
+    )
     return cast(clamp(levels, low, high, dtype=DType.INT32), dtype)
 
 
