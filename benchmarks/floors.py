@@ -16,7 +16,7 @@ from directrix.onnx.importer import OnnxModel
 
 
 def model_work(path: Path, feeds: dict[str, np.ndarray]) -> tuple[int, int]:
-    """The operations in a model's products, and the bytes of their weights and of its inputs."""
+    """The operations in a model's products, with four on bytes as one, and the bytes of their weights and its inputs."""
     model = OnnxModel(
         memoryview(path.read_bytes()), str(path), lambda name: memoryview((path.parent / name).read_bytes())
     )
@@ -25,6 +25,6 @@ def model_work(path: Path, feeds: dict[str, np.ndarray]) -> tuple[int, int]:
     operations, weights = 0, set()
     for node in program(list(inputs.values()), [values[port.name] for port in model.signature.outputs]).nodes:
         for product in (expr for expr in walk(node.expressions()) if isinstance(expr, Contract)):
-            operations += 2 * points(node.axes + product.axes)
+            operations += 2 * points(node.axes + product.axes) // (4 if product.dtype.is_integer else 1)
             weights |= {load.tensor for load in loads([product]) if isinstance(load.tensor.source, Constant)}
     return operations, sum(tensor.size * tensor.dtype.bytes for tensor in (*weights, *inputs.values()))

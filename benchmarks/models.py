@@ -177,6 +177,7 @@ _CLASSES = (("num_labels", 1000),)
 _RESNET18 = (("layer_type", "basic"), ("depths", [2, 2, 2, 2]), ("hidden_sizes", [64, 128, 256, 512]))
 _SMALL_BERT = (("hidden_size", 384), ("num_hidden_layers", 6), ("intermediate_size", 1536))
 _MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+_QUANTIZED_MINILM = (_MINILM[0], "onnx/model_quantized.onnx")
 _PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 _KOKORO = ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 # DETR's weights, which were published for timm's ResNet, under the names that they have in `transformers`' own.
@@ -200,6 +201,9 @@ WORKLOADS = {
         Workload("bert", lambda: tokens(128), "BertModel"),
         Workload("minilm", lambda: tokens(128), hub=_MINILM),
         Workload("minilm-16", lambda: tokens(16), hub=_MINILM),
+        Workload("minilm-int8", lambda: tokens(128), hub=_QUANTIZED_MINILM),
+        Workload("minilm-int8-16", lambda: tokens(16), hub=_QUANTIZED_MINILM),
+        Workload("convnext", pictures, "ConvNextForImageClassification", _CLASSES),
         Workload(
             "minilm-export",
             lambda: tokens(128),
@@ -235,7 +239,7 @@ WORKLOADS = {
             forward=_detections,
             free_sizes={"": {2: "height", 3: "width"}},
         ),
-        Workload("piper", lambda: phonemes(40), hub=_PIPER),
+        Workload("piper", lambda: phonemes(50), hub=_PIPER),
         Workload(
             "kokoro",
             lambda: {"input_ids": phonemes(10)["input"], "style": noise(1, 256) / 10, "speed": np.ones(1, np.float32)},
