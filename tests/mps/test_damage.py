@@ -3,6 +3,7 @@
 import contextlib
 import random
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,13 @@ from exported import CASES, HERE, calls
 
 import directrix
 from directrix import flat
+from directrix.ir.verify import verify
 from directrix.mps import GraphWriter
+from directrix.mps.graphs import GraphModel
 from directrix.mps.program_schema import PROGRAM
+from directrix.mps.programs import ProgramModel
 from directrix.mps.schema import GRAPH
+from directrix.runtime.tracing import Trace
 
 FILES = [HERE / "cases" / name for name in CASES] + sorted((HERE / "exports").glob("*.pte"))
 SMALL_FILES = [path for path in FILES if path.stat().st_size < 8000]
@@ -43,6 +48,23 @@ def mutant(data, choose):
         flipped, nearby = int(words[at]) ^ 1 << choose.randrange(32), int(words[at]) + choose.choice([-1, 1])
         struct.pack_into("<I", damaged, 4 * at, choose.choice([flipped, nearby, choose.choice(EXTREMES)]) % (1 << 32))
     return damaged
+
+
+@pytest.mark.seeds(1)
+@pytest.mark.parametrize("name", CASES)
+def test_mutants_of_every_case_trace_or_give_errors(name, seed):
+    path, choose = HERE / "cases" / name, random.Random(f"{name} {seed}")
+    for _ in range(12):
+        data = memoryview(bytes(mutant(path.read_bytes(), choose)))
+        with contextlib.suppress(directrix.Error):
+            model = ProgramModel(data, None) if path.suffix == ".pte" else GraphModel(data)
+            ports = model.signature.inputs + model.signature.state
+            shapes = [
+                SimpleNamespace(shape=[3 if isinstance(size, str) else size for size in port.shape]) for port in ports
+            ]
+            traced = Trace(model.signature, model.trace, shapes, lambda *_: False).program
+            verify(traced)
+            assert all(port.admits(x.shape) for port, x in zip(model.signature.outputs, traced.results, strict=False))
 
 
 @pytest.mark.seeds(12)
