@@ -5,23 +5,79 @@ from __future__ import annotations
 import argparse
 import copy
 import os
+import subprocess
 import sys
 import tempfile
-import time
 import timeit
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from models import FOLDER, WORKLOADS, tokens
-from timing import medians, print_header, print_row, relative_error
+from models import FOLDER, WORKLOADS, Workload, pictures, tokens
+from timing import geometric_mean, medians, print_header, print_row, relative_error
 
 import directrix
 
 TOLERANCE = 1e-4
+
+# PyTorch 2.11's best milliseconds in float16 on an H100, by batch: eager as a CUDA graph, or as `--compiled` runs it.
+RECORDED = {
+    "resnet50": {1: 0.450, 32: 1.65},
+    "mobilenetv2": {1: 0.321, 32: 0.854},
+    "vit": {1: 0.622, 32: 3.29},
+    "bert": {1: 0.530, 32: 2.68},
+    "minilm-export": {1: 0.206, 32: 0.714},
+}
+# The tiles were fitted to the models above, and not to these.
+UNTUNED = (
+    Workload("convnext", pictures, "ConvNextForImageClassification", (("num_labels", 1000),)),
+    Workload("regnet", pictures, "RegNetForImageClassification", (("num_labels", 1000),)),
+    Workload("gpt2-prompt", lambda: tokens(128), "GPT2Model", (("use_cache", False),)),
+)
+MODELS = {name: WORKLOADS[name] for name in RECORDED} | {workload.name: workload for workload in UNTUNED}
+
+FIRST_RESULT = """
+import sys, time, numpy
+feeds = dict(numpy.load(sys.argv[2]))
+start = time.perf_counter()
+import directrix
+directrix.load(sys.argv[1], "cuda").run(feeds)
+print(time.perf_counter() - start)
+"""
+
+
+class Case(NamedTuple):
+    name: str
+    batch: int
+    is_half: bool
+    folder: Path
+
+    def feeds(self) -> dict[str, np.ndarray]:
+        return tokens(128, self.batch) if "input_ids" in MODELS[self.name].feeds() else pictures(self.batch)
+
+    def typed_feeds(self) -> dict[str, np.ndarray]:
+        floats = np.float16 if self.is_half else np.float32
+        return {key: array.astype(floats) if array.dtype.kind == "f" else array for key, array in self.feeds().items()}
+
+    def path(self) -> Path:
+        name = f"{self.name}-fixed{self.batch}"
+        fixed = replace(MODELS[self.name], name=name, feeds=self.feeds, free_sizes={}, example=None)
+        return fixed.path(self.folder, self.is_half)
+
+
+@cache
+def _module(name: str) -> torch.nn.Module:
+    return MODELS[name].module().cuda()
+
+
+def _on_device(arrays: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {key: torch.from_numpy(array).cuda() for key, array in arrays.items()}
 
 
 def _synchronized(call):
@@ -32,57 +88,76 @@ def _synchronized(call):
     return run
 
 
-def _as_graph(call):
+def _as_graph(module, inputs):
+    for _ in range(2):
+        module(*inputs)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        call()
-    return graph.replay
+        module(*inputs)
+    # The graph does not keep what it reads alive.
+    return _synchronized(lambda held=(module, inputs): graph.replay())
 
 
-@torch.inference_mode()
-def compare(name: str, is_half: bool, folder: Path) -> bool:
-    workload, dtype = WORKLOADS[name], torch.float16 if is_half else torch.float32
-    exact = workload.module().cuda()
-    inputs = {key: torch.from_numpy(array).cuda() for key, array in workload.feeds().items()}
-    expected = exact(*inputs.values()).cpu()
-    module = copy.deepcopy(exact).to(dtype)
-    inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in inputs.items()}
+def _compiled(module, inputs):
+    torch.compiler.reset()
+    inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    module = copy.deepcopy(module).to(memory_format=torch.channels_last)
+    options = {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": True}
+    with torch._inductor.config.patch(options):
+        return _as_graph(torch.compile(module, dynamic=False), inputs)
 
-    start = time.perf_counter()
-    context = directrix.load(workload.path(folder, is_half), "cuda").context()
-    output = torch.empty(expected.shape, dtype=dtype, device="cuda")
+
+def startup(cases: list[Case]) -> None:
+    print("Seconds from importing Directrix to the first result, in a new process\n")
+    print_header("model", "empty cache", "full cache")
+    for case in cases:
+        with tempfile.NamedTemporaryFile(suffix=".npz") as feeds:
+            np.savez(feeds.name, **case.typed_feeds())
+            command = [sys.executable, "-c", FIRST_RESULT, case.path(), feeds.name]
+            print_row([case.name, *(float(subprocess.check_output(command)) for _ in range(2))])
+
+
+@torch.no_grad()
+def compare(case: Case, compiles: bool) -> tuple[float | None, bool]:
+    """The ratio to the recorded time, if there is one, and whether the result is accurate enough."""
+    dtype, on_host = torch.float16 if case.is_half else torch.float32, case.typed_feeds()
+    expected = _module(case.name)(*_on_device(case.feeds()).values()).cpu()
+    module, inputs = copy.deepcopy(_module(case.name)).to(dtype), _on_device(on_host)
+    model, output = directrix.load(case.path(), "cuda"), torch.empty(expected.shape, dtype=dtype, device="cuda")
+    context = model.context()
     for key, value in {**inputs, "output": output}.items():
         context.bind(key, value)
-    context.evaluate()
-    first = time.perf_counter() - start
-
-    def eager() -> torch.Tensor:
-        return module(*inputs.values())
-
-    error, peer_error = (relative_error(result.float().cpu(), expected) for result in (output, eager()))
-    on_host = {key: value.cpu().numpy() for key, value in inputs.items()}
-    host_context = directrix.load(workload.path(folder, is_half), "cuda").context()
     calls = {
         "directrix": context.evaluate,
-        "from the host": lambda: host_context.run(on_host),
-        "eager": _synchronized(eager),
-        "graph": _synchronized(_as_graph(eager)),
+        "from the host": partial(model.run, on_host),
+        "graph": _as_graph(module, list(inputs.values())),
     }
-    times = [1000 * seconds for seconds in medians(calls, 3, 0.1, pause=0).values()]
-    print_row([name, str(dtype).removeprefix("torch."), *times, f"{error:.1e}", f"{peer_error:.1e}", first])
-    return error <= (2 * peer_error if is_half else TOLERANCE)
+    if compiles:
+        calls["compiled"] = _compiled(module, list(inputs.values()))
+    times = [1000 * seconds for seconds in medians(calls, 3, 0.05, pause=0.02).values()]
+    error, peer_error = (relative_error(found.float().cpu(), expected) for found in (output, module(*inputs.values())))
+    recorded = RECORDED.get(case.name, {}).get(case.batch) if case.is_half else None
+    ratio = recorded / times[0] if recorded else None
+    peers = *times[2:], *([] if compiles else [""]), recorded or "", ratio or ""
+    kind = str(dtype).removeprefix("torch.")
+    print_row([case.name, kind, case.batch, *times[:2], *peers, f"{error:.1e}", f"{peer_error:.1e}"])
+    return ratio, error <= (2 * peer_error if case.is_half else TOLERANCE)
 
 
-@torch.inference_mode()
+def _free_minilm(folder: Path) -> Path:
+    return WORKLOADS["minilm-export"].path(folder, True)
+
+
+@torch.no_grad()
 def changing_inputs(folder: Path) -> bool:
     """MiniLM's architecture in float16, on new tensors in each call."""
-    workload, generator = WORKLOADS["minilm-export"], np.random.default_rng(0)
-    model, module = directrix.load(workload.path(folder, True), "cuda"), workload.module().cuda().half()
+    model, generator = directrix.load(_free_minilm(folder), "cuda"), np.random.default_rng(0)
+    module = copy.deepcopy(_module("minilm-export")).half()
     context = model.context()
     context.keep_on_device("output")
 
     def on_device(length: int, batch: int = 1) -> dict[str, torch.Tensor]:
-        return {key: torch.from_numpy(array).cuda() for key, array in tokens(length, batch).items()}
+        return _on_device(tokens(length, batch))
 
     def ours(inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         for key, value in inputs.items():
@@ -95,7 +170,7 @@ def changing_inputs(folder: Path) -> bool:
     compilations = model.compilations
     streams = {
         "1 x 128, new addresses": [on_device(128) for _ in range(200)],
-        "200 shapes, each new": [on_device(8 + n // 4, 1 + n % 4) for n in generator.permutation(480)[:200].tolist()],
+        "100 shapes, each new": [on_device(8 + n // 4, 1 + n % 4) for n in generator.permutation(480)[:100].tolist()],
         "16 shapes in turn": [on_device(8 + 8 * (n % 16)) for n in range(200)],
     }
     print_header("MiniLM, float16", "Directrix", "PyTorch eager", "compiles")
@@ -110,33 +185,52 @@ def changing_inputs(folder: Path) -> bool:
     )
 
 
-def _export(case: tuple[str, bool, Path]) -> None:
-    WORKLOADS[case[0]].path(case[2], case[1])
+def speed(cases: list[Case], compiled: list[str]) -> list[Case]:
+    """The cases whose results are outside the tolerance."""
+    print("Medians in ms; errors against PyTorch in float32\n")
+    peers = "eager as a CUDA graph", "torch.compile", "recorded best", "recorded / ours"
+    print_header("model", "type", "batch", "Directrix", "host to host", *peers, "error", "PyTorch's error")
+    ratios, wrong = defaultdict(list), []
+    for case in cases:
+        ratio, is_right = compare(case, case.name in compiled and case.is_half)
+        ratios[case.batch] += [ratio] if ratio else []
+        wrong += [] if is_right else [case]
+    for batch, found in ratios.items():
+        if found:
+            print_row(["geometric mean", "float16", batch, *[""] * 5, geometric_mean(found), "", ""])
+    return wrong
 
 
 def main() -> None:
+    parts = ["startup", "speed", "float32", "shapes"]
     parser = argparse.ArgumentParser(description=__doc__)
-    exported = [name for name, workload in WORKLOADS.items() if not workload.hub]
-    parser.add_argument(
-        "--models", nargs="+", choices=exported, default=["resnet50", "mobilenetv2", "vit", "bert", "minilm-export"]
-    )
-    parser.add_argument("--types", nargs="+", choices=["float16", "float32"], default=["float16", "float32"])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--compiled", nargs="+", choices=MODELS, default=[], help="adds torch.compile, at minutes each")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where exported models are kept")
     arguments = parser.parse_args()
-    cases = [(name, kind == "float16", arguments.folder) for kind in arguments.types for name in arguments.models]
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        list(pool.map(_export, cases))
+    parts, folder = arguments.parts, arguments.folder
+    halves = [Case(name, batch, True, folder) for batch in arguments.batches for name in arguments.models]
+    singles = [Case(name, 1, False, folder) for name in arguments.models if name in RECORDED and "float32" in parts]
+    with ProcessPoolExecutor(len(halves + singles) + 1, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        exports = [pool.submit(case.path) for case in halves + singles]
+        exports += [pool.submit(_free_minilm, folder)] if "shapes" in parts else []
+        for export in exports:
+            export.result()
     torch.backends.cudnn.allow_tf32 = False
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians in ms; errors against float32\n")
-    times = ("Directrix", "Directrix, host to host", "PyTorch eager", "eager as a CUDA graph")
-    print_header("model", "type", *times, "error", "PyTorch's error", "first result, s")
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["DIRECTRIX_CACHE_DIR"] = cache
-        if wrong := [case[:2] for case in cases if not compare(*case)]:
-            sys.exit(f"outside the tolerance: {wrong}")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["DIRECTRIX_CACHE_DIR"] = empty
+        if "startup" in parts:
+            startup(halves[: len(arguments.models)])
+            print()
+        wrong = speed((halves if "speed" in parts else []) + singles, arguments.compiled)
         print()
-        if not changing_inputs(arguments.folder):
+        if "shapes" in parts and not changing_inputs(folder):
             sys.exit("MiniLM on changing inputs is outside the tolerance")
+        if wrong:
+            sys.exit(f"outside the tolerance: {[case[:3] for case in wrong]}")
 
 
 if __name__ == "__main__":

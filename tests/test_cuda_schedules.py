@@ -14,6 +14,7 @@ from directrix.backends.cuda.target import CudaTarget
 from directrix.backends.cuda.tiles import Tile
 from directrix.ir.build import constant, scatter, tabulate
 from directrix.ir.interpreter import interpret
+from directrix.ir.loops import reduce
 from directrix.ir.scalar import Scalar, apply, is_nan, select
 from directrix.ops.activations import gelu, sigmoid
 from directrix.ops.attention import biased, join_heads, mix, scores_of, split_heads, weights_of
@@ -103,6 +104,18 @@ def test_a_product_of_symbolic_size_at_both_extremes(device):
     for rows in (2, 3, 700):
         x = half(rows, rows, 16)
         assert relative_error(call(model, x)[0], x.astype(float) @ weights) < 5e-4
+
+
+def test_a_large_window_over_many_rows(device):
+    x = normal(0, 9, 400, 4)
+
+    def function(x):
+        return tabulate((3, 400, 4), lambda i, j, c: reduce("add", (7, 7), lambda u, v: x[i + u, j + v - 3, c]))
+
+    (kernels,) = launches(function, x)
+    assert scheduled(kernels, 90, is_large=True)[0].unrolls
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (3, 3), (0, 0)]), (7, 7), (0, 1))
+    assert relative_error(compiled(function, x, device=device)[0], windows.sum((3, 4), float)) < 1e-6
 
 
 WEIGHTS = {

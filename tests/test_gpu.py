@@ -89,3 +89,35 @@ def test_half_precision_is_opt_in():
 def test_a_gpu_that_is_not_there():
     with pytest.raises(directrix.Error, match="there is no cuda:99"):
         directrix.load(from_text(DOUBLE), "cuda:99")
+
+
+def test_memory_is_used_again_only_after_its_readers():
+    torch = pytest.importorskip("torch")
+    context = directrix.load(from_text(DOUBLE), "cuda").context()
+    context.keep_on_device("y")
+    addresses, copies = set(), []
+    for value in range(8):
+        context.bind("x", np.full(1000, value, np.float32))
+        context.evaluate()
+        y = torch.from_dlpack(context["y"])
+        addresses.add(y.data_ptr())
+        torch.cuda._sleep(20_000_000)
+        copies.append(y.clone())
+        del y
+    assert [copy.unique().tolist() for copy in copies] == [[2 * value] for value in range(8)]
+    assert len(addresses) <= 3
+
+
+def test_overlapping_kernels_repeat_their_results():
+    """In a graph each kernel starts while the last one runs. The first call launches them one by one."""
+    layers = " ".join(f"m{at} = MatMul(x{at}, w) x{at + 1} = LayerNormalization(m{at}, g)" for at in range(8))
+    weights = {"w": normal(0, 1024, 1024, dtype=np.float16), "g": normal(1, 1024, dtype=np.float16)}
+    for rows in (100, 5000):
+        text = f"(float16[{rows}, 1024] x0) => (float16[{rows}, 1024] x8) {{ {layers} }}"
+        model, feeds = (
+            directrix.load(from_text(text, **weights), "cuda"),
+            {"x0": normal(2, rows, 1024, dtype=np.float16)},
+        )
+        first = model.run(feeds)["x8"]
+        assert np.isfinite(first).all()
+        assert all(np.array_equal(model.run(feeds)["x8"], first) for _ in range(30))

@@ -12,7 +12,7 @@ from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.expr import rewrite, substitute_all, walk
 from ..ir.graph import Block, Map, Node, Tensor
-from ..ir.index import Axis, Size, points
+from ..ir.index import Axis, Size, points, typical
 from ..ir.loops import Contract, Looping, Reduce
 from ..ir.scalar import Scalar
 from .expansion import expand
@@ -41,7 +41,7 @@ def _normalizes(reader: Node, tensor: Tensor) -> bool:
 
 
 def _in_parts(node: Map, product: Contract, count: int) -> Tensor:
-    depth: Any = max(product.axes, key=lambda axis: axis.extent)
+    depth: Any = max(product.axes, key=lambda axis: typical(axis.extent))
     step = Axis(depth.extent // count)
 
     def part(number: Size, *at: Size) -> Scalar:
@@ -76,7 +76,7 @@ def split_depth(block: Block, machine: Machine, parts: Parts) -> Block:
             points(axis for axis in axes if (axis in left.free, axis in right.free) == sides)
             for sides in ((True, True), (True, False), (False, True))
         )
-        depth = max(axis.extent for axis in product.axes)
+        depth = max(typical(axis.extent) for axis in product.axes)
         problem: Any = (batch, rows, columns, points(product.axes) // depth, depth, product.left.dtype)
         count = parts(problem, node.output in normalized)
         if count == 1:

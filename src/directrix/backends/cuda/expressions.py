@@ -85,6 +85,7 @@ class Emitter(Evaluator[str]):
         self.lines: list[str] = []
         self.helpers: dict[Combiner, list[str]] = {}
         self.names: dict[Any, str] = {}  # Of buffers and descriptors.
+        self.unrolls = False
         self.is_early = False  # Whether the kernel before this one may still be running.
         self._numbers, self._indent = itertools.count(), 1
 
@@ -122,7 +123,8 @@ class Emitter(Evaluator[str]):
                 yield self.let(f"tl.full([], 0, {self.index_type})")
             return
         index = f"v{next(self._numbers)}"
-        with self.under(f"for {index} in range({self(count)}):"):
+        function = "tl.static_range" if self.unrolls and isinstance(count, int) else "range"
+        with self.under(f"for {index} in {function}({self(count)}):"):
             yield self.let(f"tl.cast({index}, {self.index_type})")
 
     @contextmanager

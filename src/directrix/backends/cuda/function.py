@@ -66,7 +66,8 @@ class Function:
 
     def _expanded(self, arguments: Sequence[Any]) -> list[Any]:
         """A descriptor is a tensor map, and then its shape and strides again."""
-        values, blocks = [], iter(self._binary.blocks)
+        values: list[Any] = []
+        blocks = iter(self._binary.blocks)
         for argument in arguments:
             if isinstance(argument, tuple):
                 values += (_tensor_map(*argument, *next(blocks)), *argument[1], *argument[2])

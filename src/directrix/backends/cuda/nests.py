@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.expr import substitute_all
-from ...ir.index import Size, ceil_div, points, slope, typical
+from ...ir.index import Size, ceil_div, nonnegative, points, slope, typical
 from ...ir.kernel import Kernel
 from ...ir.loops import Reduce, Scan
 from ...passes.nest import flatten_axes
@@ -13,6 +13,7 @@ from .schedule import Schedule, outer_reads
 _BLOCK = 1024  # Elements.
 _WIDEST = 4096
 _ENOUGH_PROGRAMS = 256
+_LARGEST_WINDOW, _SIMPLE = 81, 64  # Points, and expressions.
 _LARGE_GRID = 1 << 21
 _WARP_ROWS = 512, 1024
 
@@ -33,10 +34,19 @@ class NestKernel(Schedule):
         runs_along_memory = any(slope(read.offset, axes[-1]) == 1 for axes in loops for read in kernel.reads)
         # Loops across memory stay narrow, so that neighbouring threads read neighbouring rows.
         self.columns = min(longest, _WIDEST if runs_along_memory else max(_BLOCK // min(rows, 32), 1))
+        is_window = (
+            len(loops) == 1
+            and not kernel.inner
+            and not runs_along_memory
+            and nonnegative(_LARGEST_WINDOW - points(loops[0]))
+        )
+        # Over many rows, a window is best unrolled, with vectors along the rows.
+        self.unrolls = is_window and rows >= 32 * _ENOUGH_PROGRAMS and len(kernel.subexpressions) <= _SIMPLE
+        self.columns = 1 if self.unrolls else self.columns
         fewest = min(max(128 // self.columns, 1 if runs_along_memory else 32), rows)
         self.rows = max(min(_BLOCK // self.columns, power_of_two(typical(self.row.extent) // _ENOUGH_PROGRAMS)), fewest)
         self.warps = min(max(self.rows * self.columns // 256, 1 if self.columns > 1 else 4), 8)
-        if self.columns == 1 and typical(self.row.extent) >= _LARGE_GRID:
+        if self.columns == 1 and typical(self.row.extent) >= _LARGE_GRID and not self.unrolls:
             self.rows = 2 * _BLOCK
         elif runs_along_memory and self.columns in _WARP_ROWS:
             # Among many rows, a warp that has one to itself reduces it with no barrier.
@@ -47,7 +57,7 @@ class NestKernel(Schedule):
     def emit(self, emitter: Emitter, program: str) -> None:
         kernel, count = self.kernel, len(self.kernel.expressions())
         self.exprs = self.legal(substitute_all((*kernel.expressions(), *kernel.scans), self.positions))
-        emitter.widest = self.columns
+        emitter.widest, emitter.unrolls = self.columns, self.unrolls
         emitter.spread(self.row, program, rows=self.rows)
         length = self.column.extent
         if not kernel.inner or (not kernel.ordered and isinstance(length, int) and length <= self.columns):

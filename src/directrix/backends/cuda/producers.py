@@ -24,7 +24,7 @@ class _Exchange(ctypes.Structure):
 
 
 @cache
-def _current_stream(kind: type) -> Any:
+def _current_stream(kind: Any) -> Any:
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":
         return None
@@ -37,7 +37,7 @@ class Producer:
 
     def __init__(self, source: Any, device: tuple[int, int], stream: int) -> None:
         self.source, self._device, self._stream = source, device, stream
-        self._current, self._theirs = _current_stream(type(source)), ctypes.c_void_p()
+        self._current, self._theirs = _current_stream(source.__class__), ctypes.c_void_p()
 
     def __call__(self) -> None:
         is_known = self._current is not None and self._current(*self._device, self._theirs) == 0

@@ -48,7 +48,8 @@ def _without_taps(kernel: Kernel) -> Kernel:
     if tap.extent == 1 or not isinstance(depth.extent, int) or depth.extent * product.left.dtype.bytes >= _SHORT_RUN:
         return kernel
     flat, positions = flatten_axes(product.axes)
-    whole = Contract((Axis(1), flat), *substitute_all((product.left, product.right), positions), product.dtype)
+    left, right = substitute_all((product.left, product.right), positions)
+    whole = Contract((Axis(1), flat), left, right, product.dtype)
     return kernel.with_expressions(rewrite(kernel.expressions(), {product: whole}.get))
 
 

@@ -46,7 +46,8 @@ def _type(dtype: DType) -> str:
 
 def source_of(bundle: Bundle, prefetches: int, capability: int, is_narrow: bool) -> KernelSource:
     """It takes the address and size of each prefetch, each later kernel's first program, and their arguments."""
-    emitter, parameters = Emitter(is_narrow), {}
+    emitter = Emitter(is_narrow)
+    parameters: dict[str, str] = {}
 
     def parameter(kind: str) -> str:
         parameters[name := f"p{len(parameters)}"] = kind
