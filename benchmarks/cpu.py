@@ -29,8 +29,7 @@ MODELS = [
 HALF_MODELS = ["resnet18", "resnet50", "mobilenetv2", "vit", "bert", "minilm", "minilm-16"]
 # Nothing was tuned on these.
 OTHER_MODELS = ["convnext", "detr", "whisper-decoder"]
-# Quantizing at run time turns a last-place difference into a whole step, so there the peers differ as much.
-TOLERANCE, QUANTIZED_TOLERANCE = 1e-4, 5e-2
+TOLERANCE = 1e-4
 _RUNTIMES = {
     "Directrix": "import directrix; directrix.load(sys.argv[1]).run(feeds)",
     "ONNX Runtime": "import onnxruntime; onnxruntime.InferenceSession(sys.argv[1]).run(None, feeds)",
@@ -72,8 +71,10 @@ def compare(arguments: argparse.Namespace, cases: dict[str, tuple[str, list[Feed
     for title, (name, feeds) in cases.items():
         path = WORKLOADS[name].path(arguments.folder)
         calls = contenders(path, feeds, arguments.threads)
-        error = relative_error(calls["directrix"](), calls["onnxruntime"]())
-        if not error <= (QUANTIZED_TOLERANCE if "int8" in name else TOLERANCE):
+        expected = calls["onnxruntime"]()
+        error = relative_error(calls["directrix"](), expected)
+        # Quantizing at run time turns a last-place difference into a whole step, so there the peers differ too.
+        if not error <= (2 * relative_error(calls["openvino"](), expected) if "int8" in name else TOLERANCE):
             sys.exit(f"{title} differs from ONNX Runtime by {error:.1e}")
         ours, *peers = medians(calls, arguments.rounds, 0.25).values()
         operations, nbytes = floors.model_work(path, feeds[0])

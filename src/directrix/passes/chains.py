@@ -20,6 +20,7 @@ from .writes import Nest
 _FEWEST_TILES = 8
 _LONGEST_CHAIN = 4
 _DENSE_DEPTH = 64
+_SHARED_CACHE, _MEMORY_FACTOR = 16, 3  # The next cache holds this many times more. Memory costs this many times more.
 # In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to do one step of
 # any other loop, and to start a kernel.
 _BYTE_COST, _STEP_COST, _START_COST = 1.5, 2, 2000
@@ -74,7 +75,7 @@ def _work(nest: Nest, layouts: Layouts, cache_bytes: int) -> float:
 
 def _divisible_axes(chain: Sequence[Nest], layouts: Layouts) -> list[Axis]:
     """The axes of the last nest along which a tile needs only a part of every tensor before it, and all weights."""
-    axes = []
+    axes: dict[Axis, int] = {}
     for axis in chain[-1].axes:
         if (found := tiled(chain, {axis: 1})) is None:
             continue
@@ -83,8 +84,9 @@ def _divisible_axes(chain: Sequence[Nest], layouts: Layouts) -> list[Axis]:
         cuts_weights = any(load.tensor in layouts.constants and counter in load.free for load in loads(products))
         pairs = zip(nests[:-1], chain, strict=False)
         if not cuts_weights and all(_bytes(part.output) < _bytes(whole.output) for part, whole in pairs):
-            axes.append(axis)
-    return axes
+            axes[axis] = -sum(counter in side.free for loop in products for side in (loop.left, loop.right))
+    # Those that divide both operands of a product come first, as they repeat no work.
+    return sorted(axes, key=axes.__getitem__)
 
 
 def _tilings(chain: Sequence[Nest], axes: Sequence[Axis]) -> Iterator[dict[Axis, int]]:
@@ -103,7 +105,9 @@ def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> t
 
     def spilled(nests: Sequence[Nest]) -> float:
         footprint = sum(_bytes(nest.output) for nest in nests[:-1])
-        return _BYTE_COST * footprint * (nests is chain or footprint > cache_bytes)
+        # Untiled, the threads also hand the tensors to one another.
+        levels = (nests is chain or footprint > cache_bytes) + _MEMORY_FACTOR * (footprint > _SHARED_CACHE * cache_bytes)
+        return _BYTE_COST * footprint * levels
 
     def cost(nests: Sequence[Nest]) -> float:
         return spilled(nests) + sum(_work(nest, layouts, cache_bytes) for nest in nests)

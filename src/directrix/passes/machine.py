@@ -34,7 +34,7 @@ class Machine(Protocol):
 
     @property
     def byte_activations(self) -> DType | None:
-        """The 8-bit type that it multiplies by int8 weights, if it has an instruction for that."""
+        """The narrowest integers that it multiplies by signed weights of their width, if any are faster than int32."""
 
     def has_product(self, contraction: Contract) -> bool:
         """Whether it has a matrix-product kernel for these types. Other contractions run as plain reductions."""

@@ -244,6 +244,10 @@ class ProductKernel:
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         code = self.emitter.code
+        if self.per_word == 2 and self.left.dtype.is_integer:
+            halves = [code.make(f"bitcast {w} to <{2 * self.lanes} x i16>", "i16", 2 * self.lanes) for w in (a, b)]
+            name = "avx2.pmadd.wd" if self.lanes == 8 else "avx512.pmaddw.d.512"
+            return code.binary("add", total, code.call(f"llvm.x86.{name}", halves, total))
         if self.per_word == 2:
             pairs = (code.make(f"bitcast {w} to <{2 * self.lanes} x bfloat>", "bfloat", 2 * self.lanes) for w in (a, b))
             return code.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", [total, *pairs], total)

@@ -14,9 +14,11 @@ _TALLEST_PACKED = 4  # Expanding the weights takes registers too.
 # The time per multiplication of a tile that is this many vectors wide. Narrow tiles load more for each.
 _RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
 
+# Best first.
 _DOT_INSTRUCTIONS = {
     (DType.UINT8, DType.INT8, DType.INT32): "avx512vnni",
     (DType.INT8, DType.UINT8, DType.INT32): "avx512vnni",
+    (DType.INT16, DType.INT16, DType.INT32): "avx2",
     (DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32): "avx512bf16",
 }
 
@@ -32,7 +34,7 @@ class CpuMachine:
 
     @property
     def byte_activations(self) -> DType | None:
-        return DType.UINT8 if "avx512vnni" in self.traits.needs else None
+        return next((left for (left, *_), needed in _DOT_INSTRUCTIONS.items() if needed in self.traits.needs), None)
 
     def lanes(self, dtype: DType) -> int:
         return self.traits.vector_bytes // dtype.bytes
