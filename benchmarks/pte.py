@@ -31,7 +31,6 @@ def exported(workload: Workload, delegate: str, folder: Path) -> Path:
 
         partitioners = {
             "mps": [MPSPartitioner([CompileSpec("use_fp16", bytes([False]))])],
-            "mps-float16": [MPSPartitioner([CompileSpec("use_fp16", bytes([True]))])],
             "xnnpack": [XnnpackPartitioner()],
             "aten": [],
         }
