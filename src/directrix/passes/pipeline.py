@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 
+from ..ir.debug import is_debugging
 from ..ir.dtypes import DType
 from ..ir.graph import Block
 from ..ir.kernel import Plan
@@ -25,7 +25,7 @@ STAGES: tuple[Callable[[Block], Block], ...] = (simplify, expand_sorts, split_lo
 
 
 def trace(title: str, text: Callable[[], str]) -> None:
-    if os.environ.get("DIRECTRIX_DEBUG"):
+    if is_debugging():
         print(f"==== {title}\n{text()}", file=sys.stderr)
 
 
@@ -36,7 +36,6 @@ def _verified(title: str, program: Block) -> Block:
 
 
 def optimize(program: Block) -> Block:
-    program = _verified("traced", program)
     for stage in STAGES:
         program = _verified(stage.__name__, stage(program))
     return program
@@ -44,7 +43,8 @@ def optimize(program: Block) -> Block:
 
 def make_plan(program: Block, machine: Machine, half: DType | None = None) -> Plan:
     """With `half`, products may round their operands to that type."""
-    program = optimize(multiply_in_bytes(program, machine.byte_activations))
+    in_bytes = multiply_in_bytes(_verified("traced", program), machine.byte_activations)
+    program = optimize(program if in_bytes is program else _verified("multiply_in_bytes", in_bytes))
     if half:
         program = _verified("narrow_products", narrow_products(program, half))
     for stage in machine.stages:
