@@ -15,11 +15,11 @@ from ..ir.index import Axis, ceil_div, points, typical
 from ..ir.loops import Contract, Fold, Reduce, Scan
 from .layout import Layouts
 from .tiling import Tiles, tiled
+from .winograd import is_dense_window
 from .writes import Nest
 
 _FEWEST_TILES = 8
 _LONGEST_CHAIN = 4
-_DENSE_DEPTH = 64
 _SHARED_CACHE, _MEMORY_FACTOR = 16, 3  # The next cache holds this many times more. Memory costs this many times more.
 # In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to do one step of
 # any other loop, and to start a kernel.
@@ -30,14 +30,10 @@ def _bytes(tensor: Any) -> int:
     return typical(tensor.size) * tensor.dtype.bytes
 
 
-def _is_dense_window(loop: Any) -> bool:
-    """Such a convolution gains more from a Winograd transform, which makes tiles of its own."""
-    return isinstance(loop, Contract) and len(loop.axes) > 1 and typical(points(loop.axes)) >= 3 * _DENSE_DEPTH
-
-
 def _can_join(node: Node) -> bool:
+    """A dense convolution gains more from a Winograd transform, which makes tiles of its own."""
     exprs = list(walk(node.expressions()))
-    is_plain = not any(isinstance(expr, Scan | Fold) or _is_dense_window(expr) for expr in exprs)
+    is_plain = not any(isinstance(expr, Scan | Fold) or is_dense_window(expr) for expr in exprs)
     return isinstance(node, Map) and node.output.size != 0 and is_plain
 
 

@@ -77,6 +77,11 @@ def _takes_reduction(site: Site) -> bool:
     return rows == axes or typical(points(rows)) >= _ENOUGH_ROWS or typical(points(axes)) <= _SMALL_NEST
 
 
+def _stays_divided(site: Site, view: Map) -> bool:
+    """Whether reading through `view` would take divisions that no split of the reader's axes removes."""
+    return divides(view.value) and divides(split_axes(tuple(site.own_axes), (inlined(site.load, view),))[1][0])
+
+
 def _heirs(block: Block, kind: type[Looping]) -> set[Tensor]:
     """The tensors that hold a loop of this kind, or an element-wise function through which all its uses pass."""
     readers = block.uses()
@@ -110,7 +115,9 @@ def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_
         return not contains([value], Reduce | Fold | Scan) and _has_room(first.reader)
     if is_view(value):
         operands = [inlined(site.load, producer) for site in sites if isinstance(site.loop, Contract)]
-        # A product can write in any arrangement for free, but reads best along plain strides.
+        # A product can write in any arrangement for free, while any reader does best along plain strides.
+        if is_epilogue and any(_stays_divided(site, producer) for site in sites if site.loop is None):
+            return False
         return all(isinstance(operand, Load) and not (is_epilogue and divides(operand)) for operand in operands)
     if unpacks(value) and all(isinstance(site.loop, Contract | None) for site in sites):
         return True

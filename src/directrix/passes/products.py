@@ -17,7 +17,7 @@ from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
 from ..ir.kernel import Read
 from ..ir.loops import Contract, Looping
-from ..ir.scalar import TRUE, Apply, Scalar, conjuncts, const, reaches, select
+from ..ir.scalar import TRUE, Apply, Scalar, Variable, conjuncts, const, reaches, select
 from .inline import contains, unpacks
 from .layout import Layouts
 from .machine import Machine
@@ -76,6 +76,9 @@ def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> P
     for left, right in ((loop.left, loop.right), (loop.right, loop.left))[: 1 if contains([loop.left], Looping) else 2]:
         batch = tuple(axis for axis in axes if axis in left.free and axis in right.free)
         columns = tuple(axis for axis in axes if axis in right.free and axis not in left.free)
+        if columns and typical(columns[-1].extent) < _SHORT_DEPTH:
+            # The phases of a transposed convolution go outside its channels, where its readers want them.
+            columns = tuple(sorted(columns, key=lambda axis: typical(axis.extent) >= _SHORT_DEPTH))
         rows = layouts.by_stride([axis for axis in axes if axis not in right.free], [left])
         is_constant = layouts.is_constant(right)
         # Packing the right operand at run time pays only if several rows then use it.
@@ -129,6 +132,12 @@ def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
             casts, load = [load.dtype, *casts], load.operands[0]
         else:
             break
+    # What is left may be a function of one element.
+    function, argument = load, Variable(left.dtype)
+    if len(read := loads([function])) == 1:
+        argument = Variable(read[0].dtype)
+        (function,) = rewrite([function], {read[0]: argument}.get, lambda expr: expr is not read[0])
+        load = read[0] if function.free == {argument} else None
     ranges: list[Any] = [_range(at, axes) for at in getattr(load, "index", ())]
     if not (isinstance(load, Load) and _is_windowed(load, axes) and all(ranges)):
         return _stage_windows(product, stage)
@@ -145,7 +154,7 @@ def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
     spare = total(-axis.extent % word for axis in depth if axis in free(load.index[order[-1]]))
     box[order[-1]] = Axis(box[order[-1]].extent + spare)
     element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
-    value = reduce(Scalar.to, casts, element)
+    value = reduce(Scalar.to, casts, substitute(function, {argument: element}))
     if fill is not const(0, left.dtype):
         value = select(element.inside, value, fill)
     staged = stage(tuple(box[at] for at in order), value)

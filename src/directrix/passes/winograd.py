@@ -49,6 +49,13 @@ _WORTHWHILE = 0.8
 _FEWEST_ROWS, _FEWEST_BLOCKS = 14, 3
 
 
+def is_dense_window(loop: Any) -> bool:
+    """Whether it is a sum over taps and enough channels to be worth transforming."""
+    if not (isinstance(loop, Contract) and loop.dtype is DType.FLOAT32 and len(loop.axes) > 1):
+        return False
+    return max(typical(axis.extent) for axis in loop.axes) >= _FEWEST_CHANNELS
+
+
 class _Slide(NamedTuple):
     """The left operand depends on these two axes only through `stride * output + dilation * tap`."""
 
@@ -226,7 +233,7 @@ def winograd(nest: Nest, product: Product, layouts: Layouts, stage: Stage) -> Wi
     loop = product.contraction
     axes = (*product.batch, *product.columns, *loop.axes)
     is_fixed = layouts.is_constant(product.right) and product.right.free <= set(axes)
-    if loop.dtype is not DType.FLOAT32 or not is_fixed:
+    if not is_dense_window(loop) or not is_fixed:
         return None
     if not isinstance(points(axes), int) or not (slides := _best_slides(product)):
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...ir.dtypes import DType
 from ...ir.index import Size
 from ...ir.loops import Contract
+from ...passes.prologues import fuse_prologues
 from .target import InstructionSet
 
 _TALLEST = 8  # Each row needs a general register for its address.
@@ -27,7 +28,7 @@ _DOT_INSTRUCTIONS = {
 class CpuMachine:
     traits: InstructionSet
     cache_bytes: int | None = 1 << 19
-    stages = ()
+    stages = (fuse_prologues,)
     has_functions = False
     nests_products = False
     gathers_slowly = True
