@@ -28,6 +28,8 @@ class Case:
     operations: int = 0
     is_comparable: bool = True
     may_own: bool = True
+    # How many outputs are written over the first inputs, as the peer's are. `directml` is then a desc.
+    in_place: int = 0
 
 
 def floats(*shape: int) -> np.ndarray:
@@ -160,7 +162,7 @@ def adam(n: int) -> Case:
         return x
 
     inputs = [*(abs(floats(n, n)) + 1 for _ in range(4)), np.uint32([5])]
-    return Case(inputs, dml.adam_optimizer, peer)
+    return Case(inputs, dml.AdamOptimizerDesc, peer, in_place=3)
 
 
 CASES: dict[str, Callable[[int], Case]] = {

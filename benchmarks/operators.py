@@ -19,6 +19,7 @@ from timing import geometric_mean, medians, print_header, print_row, relative_er
 
 import directrix.directml as dml
 from directrix.backends.cpu import rates
+from directrix.directml.fields import fields_of
 
 
 def ours(case: Case, device: dml.Device):
@@ -28,11 +29,16 @@ def ours(case: Case, device: dml.Device):
         dml.TensorDesc(dml.TensorDataType[x.dtype.name.upper()], int(flag), x.shape)
         for x, flag in zip(case.inputs, owned, strict=True)
     ]
-    made = case.directml(*(dml.input_tensor(graph, at, desc) for at, desc in enumerate(descs)))
-    outputs = list(made) if isinstance(made, tuple) else [made]
-    model, desc = graph.build(dml.ExecutionFlags.NONE, outputs), outputs[0].desc
     buffers = [device.create_buffer(array) for array in case.inputs]
-    results = [device.create_buffer(output.desc.total_tensor_size_in_bytes) for output in outputs]
+    if case.in_place:
+        fields = zip((field.name for field in fields_of(case.directml)), descs + descs[: case.in_place], strict=False)
+        model, desc = device.compile_operator(case.directml(**dict(fields))), descs[0]
+        results = buffers[: case.in_place]
+    else:
+        made = case.directml(*(dml.input_tensor(graph, at, desc) for at, desc in enumerate(descs)))
+        outputs = list(made) if isinstance(made, tuple) else [made]
+        model, desc = graph.build(dml.ExecutionFlags.NONE, outputs), outputs[0].desc
+        results = [device.create_buffer(output.desc.total_tensor_size_in_bytes) for output in outputs]
     model.initialize([buffer if flag else None for buffer, flag in zip(buffers, owned, strict=True)])
     table = model.bind([None if flag else buffer for buffer, flag in zip(buffers, owned, strict=True)], results)
     table.dispatch()

@@ -8,15 +8,16 @@ from onnx_models import normal
 from programs import call, model_of, relative_error, traced
 
 from directrix.backends.cuda.target import CudaTarget
-from directrix.ir.build import constant
+from directrix.ir.build import constant, tabulate
 from directrix.ir.dtypes import DType
 from directrix.ir.scalar import reaches, select
 from directrix.ops.activations import relu
-from directrix.ops.attention import attention
+from directrix.ops.attention import mix, scores_of
 from directrix.ops.convolution import convolve
 from directrix.ops.elementwise import arithmetic
 from directrix.ops.linear import accumulator, matmul
 from directrix.ops.movement import move_axis
+from directrix.ops.normalization import softmax
 from directrix.ops.windows import Window
 from directrix.passes.pipeline import make_plan
 
@@ -114,7 +115,9 @@ def test_attention(seed, device):
     dtype, size = choose.choice([DType.FLOAT32, DType.FLOAT16]), choose.choice([8, 40, 64])
 
     def function(query, key, value):
-        return attention(query, key, value, 0.2, lambda score, b, h, q, k: select(reaches(q + 3, k), score, -np.inf))
+        scores = scores_of(query, key, 0.2)
+        masked = tabulate(scores.shape, lambda b, h, q, k: select(reaches(q + 3, k), scores[b, h, q, k], -np.inf))
+        return mix(softmax(masked, [3]), value)
 
     def arrays():
         queries, keys = choose.choice([5, 16, 37]), choose.choice([7, 64, 150])

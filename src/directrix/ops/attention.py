@@ -23,7 +23,6 @@ from . import reductions
 from .elementwise import arithmetic, cast, elementwise
 from .linear import matmul
 from .movement import expand, move_axis, reshape, split
-from .normalization import softmax
 from .shapes import require_rank, require_shape
 
 Mask = Callable[[Size, Size, Size, Size], Scalar]
@@ -125,9 +124,3 @@ def mix(weights: Tensor, value: Tensor, lengths: Tensor | None = None) -> Tensor
         )
     mixed = matmul(_by_group(cast(weights, value.dtype), value), value)
     return reshape(mixed, (*weights.shape[:3], value.shape[3]))
-
-
-def attention(query: Tensor, key: Tensor, value: Tensor, scale: float, adjust: Callable[..., Scalar]) -> Tensor:
-    """`adjust(score, *position)` applies any bias and mask to a scaled score."""
-    scores = scores_of(query, key, scale)
-    return mix(softmax(tabulate(scores.shape, lambda *at: adjust(scores[at], *at)), [-1]), value)

@@ -102,7 +102,9 @@ def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> t
     def spilled(nests: Sequence[Nest]) -> float:
         footprint = sum(_bytes(nest.output) for nest in nests[:-1])
         # Untiled, the threads also hand the tensors to one another.
-        levels = (nests is chain or footprint > cache_bytes) + _MEMORY_FACTOR * (footprint > _SHARED_CACHE * cache_bytes)
+        levels = (nests is chain or footprint > cache_bytes) + _MEMORY_FACTOR * (
+            footprint > _SHARED_CACHE * cache_bytes
+        )
         return _BYTE_COST * footprint * levels
 
     def cost(nests: Sequence[Nest]) -> float:

@@ -25,7 +25,8 @@ def _float_extreme(operation: str, a: Scalar, b: Scalar) -> Scalar:
         a, b = b, a
     if isinstance(b, Const) and b.value == b.value:
         return (at_least if operation == "max" else at_most)(a, b.value)
-    return select((a > b if operation == "max" else a < b) | is_nan(a), a, b)
+    # On x86 the inner choice is one instruction.
+    return select(is_nan(a), a, select(a > b if operation == "max" else a < b, a, b))
 
 
 def _integer_division(operation: str, a: Scalar, b: Scalar) -> Scalar:

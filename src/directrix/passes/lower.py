@@ -19,7 +19,6 @@ from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, mi
 from . import gathers, plain, products
 from .inline import contains
 from .layout import Layouts
-from .legalize import legalize
 from .machine import Machine
 from .nest import Axes, Exprs, scan_axes
 from .storage import Storage
@@ -84,12 +83,9 @@ class _Lowering:
             case _:
                 raise CompilerFault(f"cannot lower {type(node).__name__}")
 
-    def _add(self, kernel: Kernel) -> None:
-        self.steps.append(kernel if self.machine.has_functions else legalize(kernel))
-
     def _report(self, node: Node, slot: int, value: Scalar, when: Scalar) -> None:
         value, when = plain.with_reads((value, when), (), self.layouts)
-        self._add(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin))
+        self.steps.append(Kernel((), (), (Store(self.plan.status, slot, value, when),), origin=node.origin))
 
     def _stage(self, axes: Axes, value: Scalar, origin: tuple[str, ...]) -> Tensor:
         node = Map((Tensor(tuple(axis.extent for axis in axes), value.dtype),), axes, value, origin=origin)
@@ -188,7 +184,7 @@ class _Lowering:
             previous = Variable(value.dtype) if nest.combine else None
             value = apply(nest.combine, previous, value) if nest.combine and previous is not None else value
             stores.append(Store(self.layouts.place(write.target.tensor).buffer, offset, value, when, previous))
-        self._add(Kernel(grid, inner, tuple(stores), bool(nest.serial), nest.origin))
+        self.steps.append(Kernel(grid, inner, tuple(stores), bool(nest.serial), nest.origin))
 
 
 def _is_invariant(node: Node, loop: Loop) -> bool:

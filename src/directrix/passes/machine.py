@@ -17,10 +17,6 @@ class Machine(Protocol):
         """The passes that it wants after fusion."""
 
     @property
-    def has_functions(self) -> bool:
-        """Whether it has instructions for some of the math library, and so legalizes its kernels itself."""
-
-    @property
     def nests_products(self) -> bool:
         """Whether a product's left operand may hold reductions over another product."""
 

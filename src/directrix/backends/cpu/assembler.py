@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -138,6 +138,18 @@ class Function:
     def intrinsic(self, name: str, *operands: Value) -> Value:
         aligned = self.aligned(*operands)
         return self.call(f"llvm.{name}.{aligned[0].suffix}", aligned, aligned[0])
+
+    def by_register(self, instruction: Callable[..., Value], width: int, *operands: Value) -> Value:
+        """Applies an instruction that takes exactly `width` lanes to any power of two of them."""
+        lanes = max(operand.lanes for operand in operands)
+        wide = [self.splat(operand, lanes if lanes > 1 else width) for operand in operands]
+        parts = [
+            instruction(*(self.shuffle(value, [(first + at) % lanes for at in range(width)]) for value in wide))
+            for first in range(0, lanes, width)
+        ]
+        while len(parts) > 1:
+            parts = [self.shuffle(a, range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return self.shuffle(parts[0], range(lanes))
 
     def any_lane(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], Value("", "i1"))

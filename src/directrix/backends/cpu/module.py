@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...ir.index import Axis, Size, Symbol, least
 from ...ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Spread, Step
 from ...ir.scalar import reaches
+from ...passes.legalize import legalize
 from ...passes.pipeline import trace
 from ..device import CANCELLED, TEAM, Progress
 from ..distinct import distinct_kernels
@@ -19,6 +20,7 @@ from .expressions import ZEROS_BYTES, Emitter
 from .jit import assemble
 from .nests import NestKernel
 from .products import ProductKernel
+from .scaling import with_scaled_exponentials
 from .target import CpuTarget
 from .tiles import CpuMachine
 from .transposes import TransposingKernel, transposed_axes
@@ -64,6 +66,7 @@ def _slot(code: Function, block: str, position: int, element: str = "i64") -> Va
 
 
 def _schedule(kernel: Kernel, machine: CpuMachine, threads: Size) -> NestKernel | ProductKernel | TransposingKernel:
+    kernel = legalize(with_scaled_exponentials(kernel) if "avx512f" in machine.traits.needs else kernel)
     kind = ProductKernel if kernel.product else TransposingKernel if transposed_axes(kernel) else NestKernel
     return kind(kernel, machine, threads)
 

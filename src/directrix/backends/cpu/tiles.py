@@ -29,7 +29,6 @@ class CpuMachine:
     traits: InstructionSet
     cache_bytes: int | None = 1 << 19
     stages = (fuse_prologues,)
-    has_functions = False
     nests_products = False
     gathers_slowly = True
 

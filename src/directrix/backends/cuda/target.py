@@ -35,7 +35,6 @@ class CudaTarget:
 
     capability: int
     half = DType.FLOAT16
-    has_functions = True
     nests_products = True
     gathers_slowly = False
     cache_bytes = None

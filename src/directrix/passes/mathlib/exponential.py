@@ -15,31 +15,53 @@ from .floats import at_least, at_most, bias, fma, in_parts, polynomial, power_of
 _LN2 = sum((Fraction(2, n * 3**n) for n in range(1, 81, 2)), Fraction())
 
 
+@cache
+def _series(dtype: DType) -> list[float]:
+    """The P for which e**x = 1 + x + x**2 * P(x), near 0. Fitting it saves float32 a term of Taylor's."""
+    taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 14)])
+    if dtype is DType.FLOAT64:
+        return taylor.coef.tolist()
+    nodes = np.cos((np.arange(40) + 0.5) * np.pi / 40) * math.log(2) / 2
+    return np.polynomial.polynomial.polyfit(nodes, taylor(nodes), 4, w=abs(nodes)).tolist()
+
+
+def _shifter(dtype: DType) -> Scalar:
+    """Adding this leaves the nearest integer in the low bits."""
+    return const(1.5 * 2**dtype.mantissa, dtype)
+
+
+def _split(x: Scalar) -> tuple[Scalar, Scalar]:
+    """For e**x = 2**n * e**r, with r small: the shifter plus n, and r."""
+    shifted, rest = fma(x, 1 / math.log(2), _shifter(x.dtype)), x
+    for part in in_parts(_LN2, x.dtype, 2):
+        rest = fma(shifted - _shifter(x.dtype), -part, rest)
+    return shifted, rest
+
+
 def _reduced_exp(x: Scalar) -> tuple[Scalar, Scalar]:
     """The integer n and the small p for which e**x = 2**n * (1 + p)."""
-    dtype = x.dtype
-    # Adding this leaves the nearest integer in the low bits.
-    shifter = const(1.5 * 2**dtype.mantissa, dtype)
-    shifted = fma(x, 1 / math.log(2), shifter)
-    rest = x
-    for part in in_parts(_LN2, dtype, 2):
-        rest = fma(shifted - shifter, -part, rest)
-    series = [1 / math.factorial(n) for n in range(2, 8 if dtype is DType.FLOAT32 else 14)]
-    exponent = shifted.reinterpret(dtype.signed) - shifter.reinterpret(dtype.signed)
-    return exponent, fma(rest * rest, polynomial(rest, series), rest)
+    (shifted, rest), dtype = _split(x), x.dtype
+    exponent = shifted.reinterpret(dtype.signed) - _shifter(dtype).reinterpret(dtype.signed)
+    return exponent, fma(rest * rest, polynomial(rest, _series(dtype)), rest)
 
 
-def _overflow(dtype: DType) -> float:
-    return (bias(dtype) + 1.25) * math.log(2)
+def _within_range(x: Scalar) -> Scalar:
+    """Beyond this, e**x is zero or infinite."""
+    low, high = -(bias(x.dtype) + x.dtype.mantissa + 2), bias(x.dtype) + 1.25
+    return at_most(at_least(x, low * math.log(2)), high * math.log(2))
 
 
 def exp(x: Scalar) -> Scalar:
-    dtype = x.dtype
-    underflow = -(bias(dtype) + dtype.mantissa + 2) * math.log(2)
-    exponent, small = _reduced_exp(at_most(at_least(x, underflow), _overflow(dtype)))
+    exponent, small = _reduced_exp(_within_range(x))
     # Two factors, as one could not reach the subnormal numbers.
-    half = power_of_two(exponent >> 1, dtype)
-    return fma(small, half, half) * power_of_two(exponent - (exponent >> 1), dtype)
+    half = power_of_two(exponent >> 1, x.dtype)
+    return fma(small, half, half) * power_of_two(exponent - (exponent >> 1), x.dtype)
+
+
+def exp_in_parts(x: Scalar) -> tuple[Scalar, Scalar]:
+    """The m and the whole n for which e**x = m * 2**n."""
+    shifted, rest = _split(_within_range(x))
+    return polynomial(rest, [1, 1, *_series(x.dtype)]), shifted - _shifter(x.dtype)
 
 
 def _saturation(dtype: DType) -> float:
