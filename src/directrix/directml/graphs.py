@@ -14,6 +14,7 @@ import numpy as np
 from ..ir.build import constant, labelled
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
+from ..ir.limits import require_node_count
 from ..runtime.files import digest_of
 from . import memory
 from .descs import OperatorDesc, Slot
@@ -124,6 +125,7 @@ class Graph:
     def __init__(self, desc: GraphDesc, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self.title, self.in_place = "the graph", False
         self.may_leave_inputs_unused = True
+        require_node_count(len(desc.Nodes))
         self._names = [_node_name(number, node) for number, node in enumerate(desc.Nodes)]
         self._nodes = [_checked_node(name, node) for name, node in zip(self._names, desc.Nodes, strict=True)]
         counts = (

@@ -14,13 +14,15 @@ from .expr import free, serials
 from .graph import Block, Branch, Check, Constant, Loop, Map, Measure, Node, Scatter, Sort, Tensor
 from .guards import equal, shown
 from .index import LARGEST_SIZE, Axis, Size, Symbol, least
+from .limits import require_shape
 from .loops import open_axes
 from .scalar import TRUE, Const, Scalar, to_index
 
 
 def _defined(node: Node) -> tuple[Tensor, ...]:
+    follows_peek = any(tensor.would_peek for tensor in node.inputs)
     for tensor in node.outputs:
-        tensor.source = node
+        tensor.source, tensor.follows_peek = node, follows_peek
     return node.outputs
 
 
@@ -91,7 +93,8 @@ def require(tensor: Tensor, condition: Scalar, message: str) -> Tensor:
         if not condition.value:
             raise Error(message)
         return tensor
-    tensor.checks += (Check((), condition, message),)
+    tensor.checks += (check := Check((), condition, message),)
+    tensor.follows_peek |= any(read.would_peek for read in check.inputs)
     return tensor
 
 
@@ -147,11 +150,15 @@ def traced_nodes(results: Iterable[Tensor], since: int = -1) -> tuple[Node, ...]
 def labelled(origin: str) -> Iterator[list[Any]]:
     """Gives `origin` to the nodes that are made inside, for the tensors that are added to the list.
 
-    Where they have an origin already, it follows the new one.
+    Where they have an origin already, it follows the new one. Every operator of every front end passes through here, so
+    this is also where results are held to the limits.
     """
     start = next(serials)
     results: list[Any] = []
     yield results
+    for tensor in results:
+        if isinstance(tensor, Tensor):
+            require_shape([size if isinstance(size, int) else 1 for size in tensor.shape])
     for node in Block((), traced_nodes(results, start), ()).every_node():
         node.origin = (": ".join((origin, *node.origin)),)
 

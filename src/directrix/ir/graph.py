@@ -28,6 +28,7 @@ class Tensor(Identified):
     checks: tuple[Check, ...] = ()
     known: dict[tuple[int, ...], Scalar | None] = field(default_factory=dict)
     peek: Callable[[int], Size] | None = None
+    follows_peek: bool = False
     # What the integers stand for. Only front ends look at it.
     coding: Coding | None = None
 
@@ -40,6 +41,11 @@ class Tensor(Identified):
     @property
     def element_type(self) -> ElementType:
         return self.coding or self.dtype
+
+    @property
+    def would_peek(self) -> bool:
+        """Whether its values come from those of integer inputs, each of which would become part of the guard."""
+        return self.follows_peek or self.peek is not None
 
     @property
     def rank(self) -> int:

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .build import measure, traced_nodes
+from .build import measure
 from .dtypes import DType
 from .errors import Error
 from .expr import rewrite, substitute, walk
 from .graph import Constant, Load, Map, Tensor, loads
 from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
 from .index import LARGEST_SIZE, Size, flatten, greatest, least, points
+from .limits import MOST_SIZES
 from .loops import Contract, Looping, Reduce
 from .ratios import ratio_of
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
@@ -24,6 +25,8 @@ from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_in
 T = TypeVar("T")
 
 SMALL = 64  # Elements. Nothing larger is shape arithmetic.
+_LONGEST = 128  # Expressions in a formula. A longer one is left to a kernel.
+_DEEPEST = 16
 
 _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "add": operator.add,
@@ -74,19 +77,18 @@ def _on_sizes(expr: Apply) -> Scalar | None:
     return None
 
 
-def _would_peek(tensors: list[Tensor]) -> bool:
-    """Whether their values come from those of integer inputs, each of which would become part of the guard."""
-    return any(x.peek for x in (*tensors, *(x for node in traced_nodes(tensors) for x in node.inputs)))
+class _TooDeep(Exception):
+    """Names an element that is so far back that it must be worked out first, on a fresh stack."""
 
 
-def _resolve(value: Scalar) -> Scalar:
+def _resolve(value: Scalar, depth: int) -> Scalar:
     def rule(expr: Any) -> Any:
         match expr:
             case Load(tensor, index) if all(isinstance(at, int) for at in index):
-                return _element(tensor, index)
+                return _worked_out(tensor, index, depth + 1)
             case Reduce() | Contract() if isinstance(count := points(expr.axes), int) and count <= SMALL:
-                is_data = _would_peek([load.tensor for load in loads([expr])])
-                return None if is_data else tuple(map(_resolve, expr.unrolled()))
+                is_data = any(load.tensor.would_peek for load in loads([expr]))
+                return None if is_data else tuple(_resolve(each, depth) for each in expr.unrolled())
             case NonNegative(index) if is_decidable(index):
                 return const(at_least(index, 0), DType.BOOL)
             case Apply():
@@ -99,10 +101,10 @@ def _resolve(value: Scalar) -> Scalar:
 
 def _is_formula(value: Scalar) -> bool:
     parts = walk([value], lambda expr: isinstance(expr, Apply))
-    return all(isinstance(expr, Apply | Const | FromIndex) for expr in parts)
+    return all(isinstance(expr, Apply | Const | FromIndex) for expr in parts) and len(list(walk([value]))) <= _LONGEST
 
 
-def _element(tensor: Tensor, position: Any) -> Scalar | None:
+def _worked_out(tensor: Tensor, position: Any, depth: int) -> Scalar | None:
     source = tensor.source
     if isinstance(source, Constant):
         return const(source.value[position], tensor.dtype)
@@ -112,25 +114,38 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
     if not all(at_least(size, at + 1) for size, at in zip(tensor.shape, position, strict=True)):
         return const(0, tensor.dtype)
     if position not in tensor.known:
+        if depth > _DEEPEST:
+            raise _TooDeep(tensor, position)
         value = None
         for check in tensor.checks:
-            if isinstance(holds := _resolve(check.value), Const) and not holds.value:
+            if isinstance(holds := _resolve(check.value, depth), Const) and not holds.value:
                 raise Error(check.message)
         if tensor.peek:
             value = from_index(tensor.peek(concrete(flatten(position, tensor.shape)))).to(tensor.dtype)
         elif isinstance(source, Map):
-            value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))))
+            value = _resolve(substitute(source.value, dict(zip(source.axes, position, strict=True))), depth)
         tensor.known[position] = value if value is not None and _is_formula(value) else None
     return tensor.known[position]
 
 
+def _element(tensor: Tensor, position: Any) -> Scalar | None:
+    pending: list[Any] = [(tensor, position)]
+    while pending:
+        try:
+            value = _worked_out(pending[-1][0], pending[-1][1], 0)
+            pending.pop()
+        except _TooDeep as earlier:
+            pending.append(earlier.args)
+    return value
+
+
 def _original(tensor: Tensor) -> Tensor:
     """What `tensor` is a plain copy of, or itself."""
-    source = tensor.source
-    if isinstance(source, Map) and isinstance(load := source.value, Load) and not tensor.checks:
+    while isinstance(source := tensor.source, Map) and isinstance(load := source.value, Load) and not tensor.checks:
         positions = tuple(0 if axis.extent == 1 else axis for axis in source.axes)
-        if (load.index, load.tensor.shape, load.tensor.coding) == (positions, tensor.shape, tensor.coding):
-            return _original(load.tensor)
+        if (load.index, load.tensor.shape, load.tensor.coding) != (positions, tensor.shape, tensor.coding):
+            break
+        tensor = load.tensor
     return tensor
 
 
@@ -158,6 +173,8 @@ def sizes_in(tensor: Tensor, may_be_negative: bool = False, may_measure: bool = 
     """The elements of a small integer tensor as sizes. Those that depend on data are measured at run time."""
     if not tensor.dtype.is_integer:
         raise Error(f"expected a tensor of integers, but it holds {tensor.dtype}")
+    if (count := concrete(tensor.size)) > MOST_SIZES:
+        raise Error(f"a list of sizes or axes may have {MOST_SIZES:,} entries, not {count:,}")
     sizes = []
     for position in np.ndindex(*map(concrete, tensor.shape)):
         size = _as_size(_element(tensor, position))
@@ -185,7 +202,7 @@ def known_size(tensor: Tensor) -> Size | None:
 
 def constant_in(tensor: Tensor) -> Any:
     """The value of a tensor of one element, or None unless constants and shapes decide it."""
-    if tensor.size != 1 or _would_peek([tensor]):
+    if tensor.size != 1 or tensor.would_peek:
         return None
     value = _element(tensor, (0,) * tensor.rank)
     return value.value if isinstance(value, Const) else None

@@ -12,7 +12,7 @@ from .errors import Error
 
 HIGHEST_RANK = 16
 MOST_ELEMENTS = 1 << 40  # In a tensor. It leaves room in an int64 for the arithmetic on positions.
-MOST_NESTING = 32  # Of graphs, branches and function calls.
+MOST_NESTING = 24  # Of graphs, branches and function calls.
 MOST_NODES = 200_000  # With each function counted once for each call.
 MOST_SIZES = 1 << 14  # In a tensor that lists sizes or axes, whose elements are traced one by one.
 

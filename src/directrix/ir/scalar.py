@@ -11,7 +11,7 @@ import numpy as np
 
 from .dtypes import DType
 from .errors import Error
-from .expr import Expr, Replace
+from .expr import Expr, Replace, walk
 from .index import Atom, Index, Size, bounds, nonnegative
 from .semantics import COMPARISONS, OPERATIONS, compute
 
@@ -109,6 +109,12 @@ class Apply(Scalar):
                 return operands[0].reinterpret(self.dtype)
             case "select":
                 return select(*operands)
+        # Most rebuilding only moves loads, and leaves nothing to check or to simplify.
+        pairs = zip(operands, self.operands, strict=True)
+        if all(a is b or (a.dtype is b.dtype and type(a) is not Const) for a, b in pairs) and (
+            len(operands) == 1 or operands[0] is not operands[1]
+        ):
+            return Apply(self.operation, self.dtype, tuple(operands))
         return apply(self.operation, *operands)
 
 
@@ -282,8 +288,11 @@ def pick(choices: Sequence[Scalar], which: Size) -> Scalar:
 
 
 def conjuncts(condition: Scalar) -> list[Scalar]:
-    if isinstance(condition, Apply) and condition.operation == "and":
-        return [part for operand in condition.operands for part in conjuncts(operand)]
+    def is_both(expr: Any) -> bool:
+        return isinstance(expr, Apply) and expr.operation == "and"
+
+    if is_both(condition):
+        return [part for part in walk([condition], is_both) if not is_both(part)]
     return [] if condition is TRUE else [condition]
 
 

@@ -58,16 +58,21 @@ def _verify_types(node: Node) -> None:
                 _expect(_types(arm.results) == _types(node.outputs), node, "an arm's results differ in type")
 
 
-def verify(block: Block, enclosing: frozenset[Any] | None = None) -> None:
-    """`enclosing` holds the tensors, measured sizes and loop counters that are in scope."""
-    defined: set[Any] = {*(enclosing or ()), *block.parameters}
+def verify(block: Block, enclosing: set[Any] | None = None) -> None:
+    """`enclosing` holds the tensors, measured sizes and loop counters that are in scope. It is left as it was."""
+    defined: set[Any] = set() if enclosing is None else enclosing
+    own = set(block.parameters) - defined
+    defined |= own
     for node in block.nodes:
         _expect(defined.issuperset(node.inputs), node, "reads a tensor before its definition")
         _expect(defined.isdisjoint(node.outputs), node, "defines a tensor twice")
         if isinstance(node, Measure) and enclosing is not None:
             raise Error(f"{' '.join(node.origin[:1])}: sizes that depend on data are not supported inside control flow")
+        counters = {node.counter} if isinstance(node, Loop) else set()
+        defined |= counters
         for inner in node.blocks():
-            verify(inner, frozenset(defined | ({node.counter} if isinstance(node, Loop) else set())))
+            verify(inner, defined)
+        defined -= counters
         for variable in node.symbols():
             is_given = isinstance(variable, Symbol) and variable.example is not None
             _expect(is_given or variable in defined, node, "uses a variable outside its scope")
@@ -76,7 +81,9 @@ def verify(block: Block, enclosing: frozenset[Any] | None = None) -> None:
         _verify_types(node)
         _verify_loops(node)
         defined.update([node.symbol] if isinstance(node, Measure) else node.outputs)
+        own.update(node.outputs)
     _expect(all(isinstance(r, Tensor) and r in defined for r in block.results), block, "returns an undefined tensor")
     for result, parameter in block.updates.items():
         alike = _types([block.results[result]]) == _types([block.parameters[parameter]])
         _expect(alike, block, "a result differs in type from the parameter it updates")
+    defined -= own

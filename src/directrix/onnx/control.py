@@ -26,9 +26,13 @@ from ..ops.elementwise import full
 from ..ops.movement import flip, move_axis, reshape
 from ..ops.shapes import axis_in, only_element
 from ..runtime.values import on_host as downloaded
+from .graphs import Graph
 from .ports import port_of
 from .registry import NeedsHost, on_host, operator
 from .scopes import Body
+
+# A loop's body is traced up to three times, so outer loops beyond this many count their rounds on the host.
+_MOST_NESTED_LOOPS = 3
 
 
 @contextmanager
@@ -104,6 +108,11 @@ def _collecting_loop(count: Size, initial: list[Tensor], step: Any, conditional:
     return _with_fixed_shapes(loop(count, [*initial, *stacks], whole_step, conditional))
 
 
+def _loop_depth(graph: Graph) -> int:
+    inner = ((node, each) for node in graph.nodes for each in node.subgraphs.values())
+    return max(((node.kind != "If") + _loop_depth(each) for node, each in inner), default=0)
+
+
 def _require_results(body: Body, least: int) -> None:
     if len(body.graph.outputs) < least:
         raise Error(f"its graph has {len(body.graph.outputs)} outputs, but needs at least {least}")
@@ -112,6 +121,8 @@ def _require_results(body: Body, least: int) -> None:
 @operator("Loop")
 def _loop(limit: Tensor | None = None, proceed: Tensor | None = None, *initial: Any, body: Body) -> list[Tensor]:
     _require_results(body, 1 + len(initial))
+    if _loop_depth(body.graph) >= _MOST_NESTED_LOOPS:
+        raise NeedsHost
     count = LARGEST_SIZE if limit is None else clamp(sizes_in(reshape(limit, ()), True)[0], 0, LARGEST_SIZE)
 
     def step(round: Size, *values: Tensor) -> list[Tensor]:
@@ -200,7 +211,7 @@ def _common_length(lengths: Sequence[Any]) -> Any:
 
 @operator("Scan")
 def _scan(*operands: Any, opset: int, body: Body, **attributes: Any) -> list[Tensor]:
-    if opset < 9:
+    if opset < 9 or _loop_depth(body.graph) >= _MOST_NESTED_LOOPS:
         raise NeedsHost
     scanning = _Scanning(_tensors(operands), body, **attributes)
     sources = operands[scanning.carried :]

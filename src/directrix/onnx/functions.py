@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import onnx
 
 from ..ir.errors import Error
+from ..ir.limits import require_nesting, require_node_count
 
 
 def _newest(versions: Sequence[int], opset: int) -> int:
@@ -24,6 +26,26 @@ def standard_body(schema: Any, node: onnx.NodeProto, opset: int, types: Sequence
     if not data:
         raise Error("it is not defined for these inputs and attributes")
     return onnx.FunctionProto.FromString(data)
+
+
+def require_bounded_expansion(model: onnx.ModelProto) -> None:
+    """Counts what the calls would expand to, without expanding them."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+
+    @cache
+    def in_function(key: tuple[str, str, str], depth: int) -> int:
+        return count(functions[key].node, depth) if key in functions else 0
+
+    def count(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        require_nesting(depth)
+        require_node_count(total := len(nodes))
+        for node in nodes:
+            total += in_function((node.domain, node.op_type, node.overload), depth + 1)
+            total += sum(count(each.g.node, depth + 1) for each in node.attribute if each.HasField("g"))
+            require_node_count(total)
+        return total
+
+    count(model.graph.node, 0)
 
 
 def _resolve(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributeProto]) -> None:

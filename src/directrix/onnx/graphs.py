@@ -12,13 +12,13 @@ import numpy as np
 import onnx
 
 from ..ir.errors import Error, explaining
+from ..ir.limits import require_nesting
 from . import schemas
 from .functions import instantiated, standard_body
 from .handles import Handles
 from .registry import OPERATORS, Chooser
 from .tensors import ReadFile, attribute_value, constant_value, to_array
 
-MOST_NESTING = 64
 
 
 def domain_of(entry: Any) -> str:
@@ -113,8 +113,7 @@ class Graph:
         stored: ChainMap[str, Callable[[], np.ndarray] | None] | None = None,
         declared: Sequence[onnx.ValueInfoProto] = (),
     ) -> None:
-        if len(path) > 2 * MOST_NESTING:
-            raise Error(f"graphs and functions are nested more than {MOST_NESTING} deep")
+        require_nesting(len(path) // 2)
         self.inputs, self.outputs, self.library, self.opsets, self.path = inputs, outputs, library, opsets, path
         self.stored, self.declared = stored or ChainMap(), declared
         own = self.stored.maps[0]

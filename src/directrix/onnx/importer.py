@@ -19,6 +19,7 @@ from ..ir.graph import Tensor
 from ..ir.guards import Undecidable
 from ..runtime.cache import Folder
 from ..runtime.engine import NeedsStages
+from .functions import require_bounded_expansion
 from .graphs import Graph, Library, Node, opsets_in
 from .ports import require_declared_type, signature_of
 from .registry import Chooser, NeedsHost
@@ -41,7 +42,7 @@ def _parse(data: memoryview, name: str) -> onnx.ModelProto:
         cause = (
             "it is a Git LFS pointer; run `git lfs pull`"
             if is_pointer
-            else "it is truncated, damaged or in another format"
+            else "it is truncated, damaged, nested too deep or in another format"
         )
         raise Error(f"{name} is not an ONNX model: {cause}") from None
     if not proto.graph.output or not proto.opset_import:
@@ -78,6 +79,7 @@ class OnnxModel:
         self._library = Library(cache(read_file), functions, custom)
         opsets = opsets_in(proto)
         with explaining(name):
+            require_bounded_expansion(proto)
             self._graph = Graph.of(proto.graph, self._library, opsets)
             bodies = [
                 Graph(each.node, list(each.input), [], self._library, opsets | opsets_in(each))
@@ -85,6 +87,8 @@ class OnnxModel:
             ]
         self._nodes = [node for graph in (self._graph, *bodies) for node in graph.every_node()]
         self._refuse_unsupported(name)
+        with explaining(name):
+            self._refuse_malformed()
         self._library.is_random = any(node.operator and node.operator.is_random for node in self._nodes)
         self.has_custom = any(node.custom for node in self._nodes)
 
@@ -108,6 +112,20 @@ class OnnxModel:
             listed = ", ".join(f"{kind!r} ({count} node{'s' * (count > 1)})" for kind, count in sorted(missing.items()))
             raise Error(f"{name} uses operators that are not supported: {listed}")
 
+    def _refuse_malformed(self) -> None:
+        """What needs no inputs to find out is reported on loading."""
+        for node in self._nodes:
+            if not (node.custom or any(attribute.ref_attr_name for attribute in node.proto.attribute)):
+                with explaining(node.label):
+                    node.schema  # noqa: B018 (looking it up checks the node against it)
+        defined = {*self._graph.inputs, *(name for name, read in self._graph.stored.items() if read)}
+        for node in self._graph.nodes:
+            if missing := [name for name in node.reads if name not in defined]:
+                raise Error(f"{node.label}: nothing before it defines {missing[0]!r}")
+            defined.update(node.outputs)
+        if missing := [name for name in self._graph.outputs if not name or name not in defined]:
+            raise Error(f"no node computes the output {missing[0]!r}")
+
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.has_custom:
             raise NeedsStages
@@ -118,8 +136,6 @@ class OnnxModel:
         except (NeedsHost, Undecidable):
             raise NeedsStages from None
         for port in self.signature.outputs:
-            if port.name not in scope.values and not self._graph.stored.get(port.name):
-                raise Error(f"no node computes the output {port.name!r}")
             if not isinstance(value := scope.find(port.name), Tensor):
                 raise Error(f"the output {port.name!r} is declared a tensor, but is not one")
             require_declared_type(port, value.element_type)

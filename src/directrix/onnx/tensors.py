@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from ..ir.dtypes import Coding, DType, ElementType, element_type_of
 from ..ir.errors import Error, explaining
+from ..ir.limits import require_shape
 
 ReadFile = Callable[[str], memoryview]
 
@@ -101,8 +102,7 @@ def _from_sparse(proto: onnx.SparseTensorProto, read_file: ReadFile) -> np.ndarr
 
 def to_array(proto: onnx.TensorProto | onnx.SparseTensorProto, read_file: ReadFile) -> np.ndarray:
     try:
-        if min(proto.dims, default=0) < 0:
-            raise ValueError("a dimension is negative")
+        require_shape(proto.dims)
         return _dense(proto, read_file) if isinstance(proto, onnx.TensorProto) else _from_sparse(proto, read_file)
     except (ValueError, OverflowError, IndexError, MemoryError) as error:
         name = (proto if isinstance(proto, onnx.TensorProto) else proto.values).name

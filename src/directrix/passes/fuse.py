@@ -18,6 +18,7 @@ from .inline import absorb, contains, divides, inlined, is_cheap, is_view, unpac
 from .nest import ordered_axes, row_axes, split_axes
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
+_MOST_INPUTS = 128  # A kernel with more takes nothing in, as it would be rewritten whole for each.
 _ENOUGH_ROWS, _SMALL_NEST = 16, 1 << 15
 
 
@@ -161,6 +162,7 @@ def fuse(block: Block) -> Block:
                 continue
         kernels.append(node.with_blocks(fuse))
         stored.update(kernels[-1].operands(), *(inner.captured() for inner in kernels[-1].blocks()))
+        stored.update(node.inputs if len(node.inputs) > _MOST_INPUTS else ())
         for tensor in node.inputs:
             readers[tensor].add(len(kernels) - 1)
     return block.with_nodes(reversed(kernels))

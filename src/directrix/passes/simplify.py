@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,9 +36,8 @@ def _is_uniform(array: np.ndarray) -> bool:
     return bool((bits == bits.flat[0]).all())
 
 
-def _fold(block: Block, enclosing: Mapping[Tensor, Node]) -> Block:
-    """`enclosing` holds the constants, and the maps that cost nothing to repeat, of the blocks around this one."""
-    known = dict(enclosing)
+def _fold(block: Block, known: dict[Tensor, Node]) -> Block:
+    """`known` gathers the constants, and the maps that cost nothing to repeat, of this block and those before it."""
     uniform: set[Tensor] = set()
 
     def rule(expr: Any) -> Any:

@@ -34,15 +34,19 @@ class Storage:
 
     def home(self, tensor: Tensor) -> Tensor:
         """The tensor that stands for all those in the same storage."""
+        passed = []
         while tensor in self._shares:
+            passed.append(tensor)
             tensor = self._shares[tensor]
+        self._shares.update(dict.fromkeys(passed, tensor))
         return tensor
 
     def _assign(self, block: Block, destinations: Sequence[Tensor]) -> Block:
         nodes: list[Node] = []
         # For each tensor whose storage this block may overwrite: the first tensor in that storage.
         first = {block.parameters[at]: block.parameters[at] for at in block.updates.values()}
-        last_use = {tensor: node for node in block.nodes for tensor in node.inputs}
+        last_use: dict[Tensor, Node | None] = {tensor: node for node in block.nodes for tensor in node.inputs}
+        last_use |= dict.fromkeys(block.results)
 
         def copied(tensor: Tensor, origin: tuple[str, ...] = ()) -> Tensor:
             fresh = copy(tensor)
@@ -58,7 +62,6 @@ class Storage:
                     tensor
                     if tensor in first
                     and last_use[tensor] is node
-                    and tensor not in block.results
                     and _may_overwrite(node, tensor)
                     else copied(tensor, node.origin)
                     for tensor in node.operands()
