@@ -79,13 +79,13 @@ def test_bad_output_bindings(value, message):
         context.evaluate()
 
 
+def _graph(body):
+    return from_text(f"(float[n, m] a, float[p, q] b) => (float[] y) {{ {body} }}")
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("[adder] y = Add(a, b)", r"Add 'adder': the shapes \[2, 3\] and \[4, 5\] do not broadcast"),
-        ("y = MatMul(a, b)", r"MatMul 'y': cannot multiply \[2, 3\] by \[4, 5\]"),
-        ("c = Cast<to = 7>(a) y = Add(a, c)", "one type, but have float32 and int64"),
-        ("y = Softmax<axis = 2>(a)", "axis 2 is out of range for rank 2"),
         ("y = Softmax<axis = 0.5>(a)", "'axis' must be of type INT"),
         ("y = Relu<slope = 1>(a)", "no attribute 'slope'"),
         ("y = Relu(c)", "nothing before it defines 'c'"),
@@ -94,8 +94,22 @@ def test_bad_output_bindings(value, message):
         ("z = Relu(a)", "no node computes the output 'y'"),
     ],
 )
+def test_faults_that_need_no_inputs_show_on_loading(body, message):
+    with pytest.raises(directrix.Error, match=message):
+        directrix.load(_graph(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("[adder] y = Add(a, b)", r"Add 'adder': the shapes \[2, 3\] and \[4, 5\] do not broadcast"),
+        ("y = MatMul(a, b)", r"MatMul 'y': cannot multiply \[2, 3\] by \[4, 5\]"),
+        ("c = Cast<to = 7>(a) y = Add(a, c)", "one type, but have float32 and int64"),
+        ("y = Softmax<axis = 2>(a)", "axis 2 is out of range for rank 2"),
+    ],
+)
 def test_faulty_graphs_name_the_node(body, message):
-    model = directrix.load(from_text(f"(float[n, m] a, float[p, q] b) => (float[] y) {{ {body} }}"))
+    model = directrix.load(_graph(body))
     with pytest.raises(directrix.Error, match=message):
         model.run({"a": normal(0, 2, 3), "b": normal(0, 4, 5)})
 

@@ -14,7 +14,7 @@ from .runtime.resources import device_array, to_device
 from .runtime.signature import Port
 
 # These are imported on first use, as a warm start must not pay for ONNX or the compiler.
-_MODULES = ("directml", "onnx", "tensor")
+_MODULES = ("debugging", "directml", "onnx", "tensor")
 _HOMES = {
     **dict.fromkeys(("OperatorRegistry", "Schema"), "onnx.custom"),
     **dict.fromkeys(("InferenceSession", "IOBinding", "OrtValue", "SessionOptions", "RunOptions"), "session"),

@@ -12,6 +12,7 @@ from ..ir.graph import Tensor
 from ..ir.guards import concrete
 from ..ops.elementwise import cast, elementwise
 from ..runtime.signature import Port, Signature
+from ..runtime.watching import Watch
 from .blobs import Blob
 from .complex_nodes import is_complex, trace_complex
 from .nodes import MEANINGS, outputs_of
@@ -19,7 +20,7 @@ from .schema import ABSENT
 from .values import Values, converted, port_type, reshape_to
 
 
-def _trace_node(node: Record, values: Values) -> list[Tensor]:
+def _trace_node(node: Record, values: Values) -> dict[str, Tensor]:
     ids = outputs_of(node)
     if not ids:
         raise Error("it has no outputs")
@@ -31,18 +32,21 @@ def _trace_node(node: Record, values: Values) -> list[Tensor]:
     for id, result in pairs:
         declared = values.declared(id).type
         values[id] = converted(result, declared) if declared.is_packed else result
-    return [values[id] for id, _ in pairs]
+    return {f"tensor_{id}": values[id] for id, _ in pairs}
 
 
-def trace_graph(blob: Blob, inputs: Sequence[Tensor], prefix: str = "") -> list[Tensor]:
+def trace_graph(blob: Blob, inputs: Sequence[Tensor], watch: Watch | None = None) -> list[Tensor]:
     values = Values(blob)
     for id, declared, x in zip(blob.input_ids, blob.inputs, inputs, strict=True):
         x = reshape_to(x, tuple(map(concrete, x.shape)))
         values[id] = x if declared.type.is_complex else converted(x, declared.type)
     for number, node in enumerate(blob.nodes):
-        title = f"{prefix}{node.operation.kind} (node {number})"
+        title = f"{node.operation.kind} (node {number})"
         with explaining(title), labelled(title) as results:
-            results += _trace_node(Record(node.operation.kind, **vars(node.operation), min_max=node.min_max), values)
+            made = _trace_node(Record(node.operation.kind, **vars(node.operation), min_max=node.min_max), values)
+            results += made.values()
+        if watch:
+            watch(title, made)
     with explaining("an output"):
         pairs = zip(blob.output_ids, blob.outputs, strict=True)
         return [values[id] if own.type.is_complex else cast(values[id], own.type.carrier) for id, own in pairs]
@@ -63,9 +67,9 @@ class GraphModel:
         )
         self.signature = Signature(inputs, outputs, details=tuple(blob.describe("graph")))
 
-    def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def trace(self, inputs: Mapping[str, Tensor], watch: Watch | None = None) -> dict[str, Tensor]:
         with self._blob.suspecting_old_releases():
-            results = trace_graph(self._blob, [inputs[port.name] for port in self.signature.inputs])
+            results = trace_graph(self._blob, [inputs[port.name] for port in self.signature.inputs], watch)
         return {
             port.name: _as_stored(x, port.element_type) for port, x in zip(self.signature.outputs, results, strict=True)
         }

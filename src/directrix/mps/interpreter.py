@@ -14,10 +14,12 @@ from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Index
+from ..ir.limits import require_nesting
 from ..ops.elementwise import cast, elementwise
 from ..ops.movement import reshape
 from ..ops.reductions import along, smallest
 from ..ops.shapes import only_element
+from ..runtime.watching import Watch
 from .aten import Operator
 from .aten.creation import scalar_of
 from .aten.elementwise import as_tensor
@@ -29,7 +31,6 @@ from .methods import APPEND, NUMBER_TYPES, Method, Slot, Step, is_in_place
 
 DRAWS = -1  # The id of the count of random tensors drawn so far, which is the key of the next.
 _MOST_REPEATS = 20_000  # Instructions run again by loops.
-_DEEPEST = 32  # Branches inside branches.
 
 
 class _Rows(tuple[Tensor, ...]):
@@ -51,7 +52,8 @@ def _conformed(x: Tensor, slot: Slot) -> Tensor:
 
 
 class _Machine:
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Method, watch: Watch | None) -> None:
+        self._watch = watch
         self._method, self._budget, self._depth = method, len(method.steps) + _MOST_REPEATS, 0
         self.values: dict[int, Any] = {}
 
@@ -107,7 +109,7 @@ class _Machine:
                 continue
             with explaining(title):
                 if isinstance(step.action, Blob):
-                    results = trace_graph(step.action, [self.tensor(id) for id in step.reads])
+                    results = trace_graph(step.action, [self.tensor(id) for id in step.reads], self._watch_inside(step))
                 elif isinstance(step.action, Operator):
                     with labelled(title) as made:
                         results = self._call(step.action, step)
@@ -120,7 +122,21 @@ class _Machine:
                 for id, result in zip(step.writes, results, strict=False):
                     if result is not None or not isinstance(step.action, Operator):
                         self.write(id, result)
+            self._show(title, step.writes)
             at += 1
+
+    def _show(self, title: str, ids: Sequence[int]) -> None:
+        """Tensors inside a branch exist only if it is taken, so they are not shown."""
+        if self._watch and not self._depth:
+            named = {f"value_{id}": x for id in ids if isinstance(x := self.values.get(id), Tensor)}
+            if named:
+                self._watch(title, named)
+
+    def _watch_inside(self, step: Step) -> Watch | None:
+        if (watch := self._watch) is None or self._depth:
+            return None
+        prefix = step.name.replace(" ", "_")
+        return lambda title, made: watch(f"{step.name}: {title}", {f"{prefix}/{name}": x for name, x in made.items()})
 
     def _call(self, operator: Operator, step: Step) -> list[Any]:
         method, first = self._method, step.writes[0]
@@ -154,8 +170,7 @@ class _Machine:
         end = steps[destination - 1].action if at + 1 < destination else None
         if not isinstance(end, int) or end < destination or self.read(steps[destination - 1].reads[0]) is not False:
             raise Error(f"the jump at instruction {at} depends on the data, but is not a `cond`")
-        if self._depth == _DEEPEST:
-            raise Error(f"branches are nested more than {_DEEPEST} deep")
+        require_nesting(self._depth + 1)
         arms = (at + 1, destination - 1), (destination, end)
         first, second = ({id for step in steps[slice(*arm)] for id in step.writes} for arm in arms)
         joined = sorted(first & second) + [DRAWS] * self._method.draws
@@ -172,12 +187,15 @@ class _Machine:
         results = branch(flag, lambda: trace_arm(*arms[0]), lambda: trace_arm(*arms[1]))
         self._depth -= 1
         self.values = before | dict(zip(joined, results, strict=True))
+        self._show(f"cond (instruction {at})", [id for id in joined if id != DRAWS])
         return end
 
 
-def trace_method(method: Method, given: Mapping[int, Tensor], wanted: Sequence[int]) -> list[Tensor]:
+def trace_method(
+    method: Method, given: Mapping[int, Tensor], wanted: Sequence[int], watch: Watch | None
+) -> list[Tensor]:
     """The values of `wanted` after a call that starts from the inputs and state in `given`."""
-    machine = _Machine(method)
+    machine = _Machine(method, watch)
     for id, x in given.items():
         if id in method.tensors:
             with explaining(f"input_{method.inputs.index(id)}" if id in method.inputs else "state"):

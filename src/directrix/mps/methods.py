@@ -16,6 +16,7 @@ import numpy as np
 from ..flat import Record
 from ..ir.dtypes import DType
 from ..ir.errors import Error, explaining
+from ..ir.limits import require_node_count
 from . import aten
 from .blobs import OLD_RELEASES, Blob, has_header
 from .checks import checked_shape, entry, leading_array
@@ -111,11 +112,13 @@ class Method:
                         raise Error(f"a {value.kind} cannot hold a {self.values[item].kind}")
         if len(plan.chains) != 1:
             raise Error(f"it has {len(plan.chains)} chains of instructions, not one")
+        require_node_count(len(plan.chains[0].instructions))
         self.steps: list[Step] = []
         for number, instruction in enumerate(plan.chains[0].instructions):
             with explaining(f"instruction {number}"):
                 self.steps.append(self._step(instruction.call))
         self.draws = any(isinstance(step.action, aten.Operator) and step.action.is_random for step in self.steps)
+        require_node_count(sum(len(step.action.nodes) if isinstance(step.action, Blob) else 1 for step in self.steps))
         self.state: list[int] = []
         self.bases: dict[int, int] = {}
         self._tie_values()

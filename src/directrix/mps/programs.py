@@ -12,6 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..runtime.signature import Port, Signature
+from ..runtime.watching import Watch
 from .blobs import counted
 from .container import Container
 from .interpreter import DRAWS, trace_method
@@ -83,8 +84,8 @@ class ProgramModel:
             details=tuple(details),
         )
 
-    def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def trace(self, inputs: Mapping[str, Tensor], watch: Watch | None = None) -> dict[str, Tensor]:
         given = {id: inputs[name] for name, id in (self._inputs | self._state).items()}
         wanted = self._outputs | self._state
-        results = dict(zip(wanted, trace_method(self._method, given, list(wanted.values())), strict=True))
+        results = dict(zip(wanted, trace_method(self._method, given, list(wanted.values()), watch), strict=True))
         return {name: x for name, x in results.items() if name in self._outputs or x is not inputs[name]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,6 @@ from .functions import instantiated, standard_body
 from .handles import Handles
 from .registry import OPERATORS, Chooser
 from .tensors import ReadFile, attribute_value, constant_value, to_array
-
 
 
 def domain_of(entry: Any) -> str:
@@ -147,6 +147,12 @@ class Graph:
 
     def nested(self, proto: onnx.GraphProto, path: tuple[Any, ...]) -> Graph:
         return Graph.of(proto, self.library, self.opsets, path, self.stored)
+
+    def ending_at(self, outputs: list[str]) -> Graph:
+        part, wanted = copy.copy(self), set(outputs)
+        end = max((at + 1 for at, node in enumerate(self.nodes) if wanted.intersection(node.outputs)), default=0)
+        part.nodes, part.outputs = self.nodes[:end], outputs
+        return part
 
     def _constants_late(self, nodes: list[Node]) -> list[Node]:
         """Moves work on constants to its first use, so that a cut between stages does not keep it from folding."""

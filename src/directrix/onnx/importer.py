@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.guards import Undecidable
 from ..runtime.cache import Folder
 from ..runtime.engine import NeedsStages
+from ..runtime.watching import Operation
 from .functions import require_bounded_expansion
 from .graphs import Graph, Library, Node, opsets_in
 from .ports import require_declared_type, signature_of
@@ -34,6 +36,28 @@ for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{_module.name}")
 
 
+@cache
+def _fields_with_text(kind: Any) -> list[Any]:
+    return [field for field in kind.fields if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)]
+
+
+def _escape_bytes(message: Any) -> None:
+    """Protobuf gives a string that is not UTF-8 as bytes. Its stray bytes become escapes, so every name is text."""
+    for field in _fields_with_text(message.DESCRIPTOR):
+        value = getattr(message, field.name)
+        if isinstance(value, bytes):
+            setattr(message, field.name, value.decode(errors="backslashreplace"))
+        elif isinstance(value, Message):
+            if message.HasField(field.name):
+                _escape_bytes(value)
+        elif value and not isinstance(value, str):
+            for at, item in enumerate(value):
+                if isinstance(item, bytes):
+                    value[at] = item.decode(errors="backslashreplace")
+                elif isinstance(item, Message):
+                    _escape_bytes(item)
+
+
 def _parse(data: memoryview, name: str) -> onnx.ModelProto:
     try:
         proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
@@ -45,6 +69,9 @@ def _parse(data: memoryview, name: str) -> onnx.ModelProto:
             else "it is truncated, damaged, nested too deep or in another format"
         )
         raise Error(f"{name} is not an ONNX model: {cause}") from None
+    with explaining(name):
+        require_bounded_expansion(proto)
+    _escape_bytes(proto)
     if not proto.graph.output or not proto.opset_import:
         raise Error(f"{name} is not a whole ONNX model: it is empty, truncated or in another format")
     if (opset := opsets_in(proto).get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
@@ -79,7 +106,6 @@ class OnnxModel:
         self._library = Library(cache(read_file), functions, custom)
         opsets = opsets_in(proto)
         with explaining(name):
-            require_bounded_expansion(proto)
             self._graph = Graph.of(proto.graph, self._library, opsets)
             bodies = [
                 Graph(each.node, list(each.input), [], self._library, opsets | opsets_in(each))
@@ -141,10 +167,16 @@ class OnnxModel:
             require_declared_type(port, value.element_type)
         return scope.values
 
-    def stages(self, folder: Folder | None) -> StagedModel:
+    def stages(self, folder: Folder | None, outputs: list[str] | None = None) -> StagedModel:
+        """With `outputs`, it gives those values instead of the model's own, and stops at the last of them."""
         for array in self._handled_constants():
             self._library.handles.encode(array)
-        return StagedModel(self._graph, self.signature, folder, self.has_custom)
+        graph = self._graph if outputs is None else self._graph.ending_at(outputs)
+        return StagedModel(graph, self.signature, folder, self.has_custom)
+
+    @property
+    def operations(self) -> list[Operation]:
+        return [Operation(node.label, node.reads, list(filter(None, node.outputs))) for node in self._graph.nodes]
 
     def _handled_constants(self) -> Iterator[np.ndarray]:
         """Every string and complex128 that compiled code could return without having been given it."""

@@ -249,6 +249,7 @@ class _HostScope(Scope):
 class StagedModel:
     def __init__(self, graph: Graph, signature: Signature, folder: Folder | None, has_custom: bool) -> None:
         self._graph, self._signature = graph, signature
+        self._declared = {port.name: port for port in signature.outputs}
         self.plan = cache(lambda graph, given, device: _Plan(graph, given, device, folder, has_custom))
         self.constant = cache(lambda read: read_only(read()))
 
@@ -256,7 +257,7 @@ class StagedModel:
         values = {port.name: None for port in self._signature.inputs}
         values |= {name: value for name, value in inputs.items() if value is not None}
         results = _HostScope(self._graph, values, self, runner).run()
-        for port, value in zip(self._signature.outputs, results, strict=True):
-            if isinstance(value, Array):
+        for name, value in zip(self._graph.outputs, results, strict=True):
+            if isinstance(value, Array) and (port := self._declared.get(name)):
                 require_declared_type(port, element_type_of(value.dtype))
         return results

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ..ir.build import require, tabulate
+from ..ir.build import require, scatter, tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, nonnegative, total, unflatten, volume
-from ..ir.scalar import TRUE, Scalar, all_of, from_index, in_range, reaches, select
+from ..ir.known import SMALL
+from ..ir.scalar import TRUE, Scalar, all_of, const, from_index, in_range, reaches, select
 from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
 
 
@@ -101,6 +102,10 @@ def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
     return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
+def _written(whole: Tensor, part: Tensor, axis: int, start: Size) -> Tensor:
+    return scatter(whole, part.shape, lambda *at: (replaced(at, axis, at[axis] + start), part[at]), distinct=True)
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     require_one_type(*parts)
     first, axis = parts[0], axis_in(axis, parts[0].rank)
@@ -108,6 +113,12 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         if part.rank != first.rank or not all(map(equal, replaced(part.shape, axis), replaced(first.shape, axis))):
             raise Error(f"cannot join {shown(first.shape)} and {shown(part.shape)} along axis {axis}")
     starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    if len(parts) > SMALL:
+        # Every element would test for every part, so they are written one after another instead.
+        whole = tabulate(replaced(first.shape, axis, starts[-1]), lambda *_: const(0, first.dtype))
+        for part, start in zip(parts, starts, strict=False):
+            whole = _written(whole, part, axis, start)
+        return whole
 
     def element(*at: Size) -> Scalar:
         value = first[at]

@@ -14,11 +14,12 @@ from ..ir.expr import walk
 from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis, nonnegative, points, typical
 from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
-from .inline import absorb, contains, divides, inlined, is_cheap, is_view, unpacks
+from .inline import absorb, contains, divides, division_depth, inlined, is_cheap, is_view, unpacks
 from .nest import ordered_axes, row_axes, split_axes
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
 _MOST_INPUTS = 128  # A kernel with more takes nothing in, as it would be rewritten whole for each.
+_DEEPEST_DIVISION = 4  # Reshapes that do not cancel nest their divisions, and proofs about those grow exponentially.
 _ENOUGH_ROWS, _SMALL_NEST = 16, 1 << 15
 
 
@@ -111,6 +112,8 @@ def _heirs(block: Block, kind: type[Looping]) -> set[Tensor]:
 
 def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_reduction: bool) -> bool:
     value, first = producer.value, sites[0]
+    if divides(value) and any(division_depth(site.load) >= _DEEPEST_DIVISION for site in sites):
+        return False
     is_only_load = all(site.load is first.load and site.reader is first.reader for site in sites)
     if is_epilogue and is_only_load and _takes_product(first):
         return not contains([value], Reduce | Fold | Scan) and _has_room(first.reader)

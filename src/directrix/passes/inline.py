@@ -24,6 +24,13 @@ def divides(value: Scalar) -> bool:
     return contains([value], Quotient | Remainder)
 
 
+def division_depth(load: Load) -> int:
+    depths: dict[Any, int] = {}
+    for expr in walk([load]):
+        depths[expr] = max(map(depths.__getitem__, expr.children), default=0) + isinstance(expr, Quotient | Remainder)
+    return depths[load]
+
+
 def is_view(value: Scalar) -> bool:
     return isinstance(value, Load) and not contains([value], Lookup)
 

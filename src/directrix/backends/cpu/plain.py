@@ -14,6 +14,7 @@ from .tiles import CpuMachine
 @dataclass(frozen=True)
 class _PlainMachine(CpuMachine):
     cache_bytes: int | None = 0
+    stages = ()
     gathers_slowly = False
 
     @property
