@@ -1,13 +1,12 @@
 """Models and contexts, as users call them."""
 
-import multiprocessing
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from onnx_models import from_text, normal, onnx_runtime
+from processes import in_children, needs_fork
 from programs import model_of, relative_error
 
 import directrix
@@ -155,8 +154,7 @@ def test_concurrent_callers_share_one_model(device_name):
     assert model.compilations == 2
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
+@needs_fork
 def test_a_model_survives_a_fork_in_the_middle_of_a_call():
     model, stop, x = layer(threads=2), threading.Event(), normal(1, 2000, 96)
     expected = model.run({"x": x})["y"]
@@ -172,13 +170,9 @@ def test_a_model_survives_a_fork_in_the_middle_of_a_call():
 
     with ThreadPoolExecutor(1) as pool:
         pool.submit(keep_busy)
-        children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(4)]
-        for process in children:
-            process.start()
+        codes = in_children(child, 4)
         stop.set()
-    for process in children:
-        process.join(60)
-    assert [process.exitcode for process in children] == [0] * 4
+    assert codes == [0] * 4
 
 
 def test_cancelling_ends_an_endless_loop(device):

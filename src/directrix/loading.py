@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,26 +24,29 @@ if TYPE_CHECKING:
 _PROGRAM, _GRAPH = b"ET12", b"MP00"
 
 
-class _Source:
-    """A model's file, and the files beside it that hold its weights."""
+class Source:
+    """A model's file, and the files beside it that hold its weights, which it adds to `parts`."""
 
-    def __init__(self, main: Contents, operators: Any, method: str | None) -> None:
+    def __init__(self, main: Contents, operators: Any, method: str | None, parts: dict[str, Contents]) -> None:
         self._main, self._operators, self._method = main, operators, method
-        self._parts: dict[str, Contents] = {}
+        self._parts = parts
         # What a model means then depends on Python code too, so it must be parsed to find out.
         keys = [main.digest] if operators is None else [main.digest, "custom"]
         keys += [] if method is None else [f"method {method!r}"]
         index = Folder(*keys)
         known = index.read("signature") if operators is None else None
         if known is None:
-            known = self._parsed.signature, self._parsed.external_files
+            known = self.parsed.signature, self.parsed.external_files
             index.write("signature", known)
         self.signature: Signature = known[0]
-        self._parts.update((name, main.beside(name)) for name in known[1])
+        self._parts.update((name, main.beside(name)) for name in known[1] if name not in parts)
         self.cache = Folder(*keys, *(part.digest for part in self._parts.values()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self._main, self._operators, self._method, self._parts)
+
     @cached_property
-    def _parsed(self) -> Any:
+    def parsed(self) -> Any:
         data = self._main.read()
         if data[4:8] == _PROGRAM:
             from .mps.programs import ProgramModel
@@ -61,18 +64,44 @@ class _Source:
                 return GraphModel(data)
         from .onnx.importer import OnnxModel
 
-        custom = self._operators and self._operators.operator_for
-        return OnnxModel(data, self._main.name, lambda name: self._parts[name].read(), custom)
+        custom, parts = self._operators and self._operators.operator_for, self._parts
+        return OnnxModel(data, self._main.name, lambda name: parts[name].read(), custom)
 
     def trace(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        return self._parsed.trace(inputs)
+        return self.parsed.trace(inputs)
 
     @cached_property
     def staged(self) -> Stages:
-        return self._parsed.stages(self.cache)
+        return self.parsed.stages(self.cache)
 
     def release(self) -> None:
-        self.__dict__.pop("_parsed", None)
+        self.__dict__.pop("parsed", None)
+
+
+def open_source(source: Any, operators: Any, method: str | None) -> Source:
+    if operators is not None and not hasattr(operators, "operator_for"):
+        raise Error(f"operators is an OperatorRegistry, not {type(operators).__name__}")
+    if isinstance(source, str) and source.startswith("hf://"):
+        from .runtime.hub import fetch
+
+        contents = fetch(source)
+    elif isinstance(source, str | os.PathLike):
+        contents = Contents.of_file(Path(source))
+    elif isinstance(source, bytes | bytearray | memoryview):
+        contents = Contents(bytes(source))
+    elif hasattr(source, "SerializeToString"):
+        contents = Contents.of_proto(source)
+    else:
+        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    # A copy, so that later registrations do not reach this model.
+    return Source(contents, copy.copy(operators), method, {})
+
+
+def _model(opened: Source, device: str, threads: int | None, precision: str) -> Model:
+    settings = find_device(device), threads, precision
+    model = Model(opened.signature, opened.trace, *settings, opened.cache, opened.release, lambda: opened.staged)
+    model.recipe = partial(_model, opened, device, threads, precision)
+    return model
 
 
 def load(
@@ -90,23 +119,5 @@ def load(
     `threads` defaults to the processors that this process may use. `precision="half"` lets float32 matrices be
     multiplied in 16 bits.
     """
-    chosen = find_device(device)
-    if operators is not None and not hasattr(operators, "operator_for"):
-        raise Error(f"operators is an OperatorRegistry, not {type(operators).__name__}")
-    if isinstance(source, str) and source.startswith("hf://"):
-        from .runtime.hub import fetch
-
-        contents = fetch(source)
-    elif isinstance(source, str | os.PathLike):
-        contents = Contents.of_file(Path(source))
-    elif isinstance(source, bytes | bytearray | memoryview):
-        contents = Contents(bytes(source))
-    elif hasattr(source, "SerializeToString"):
-        contents = Contents.of_proto(source)
-    else:
-        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    # A copy, so that later registrations do not reach this model.
-    opened = _Source(contents, copy.copy(operators), method)
-    return Model(
-        opened.signature, opened.trace, chosen, threads, precision, opened.cache, opened.release, lambda: opened.staged
-    )
+    find_device(device)  # Before a download.
+    return _model(open_source(source, operators, method), device, threads, precision)

@@ -7,6 +7,7 @@ import ctypes
 import numpy as np
 
 from ..ir.errors import Error
+from ..ir.limits import most_bytes
 
 ALIGNMENT = 128
 
@@ -20,9 +21,11 @@ def address_of(array: np.ndarray) -> int:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     try:
-        return np.empty(shape, dtype)
+        if (array := np.empty(shape, dtype)).nbytes <= most_bytes():
+            return array
     except (MemoryError, ValueError):
-        raise Error(f"there is not enough memory for an array of {dtype}{list(shape)}") from None
+        pass
+    raise Error(f"there is not enough memory for an array of {dtype}{list(shape)}")
 
 
 def aligned_bytes(nbytes: int) -> np.ndarray:

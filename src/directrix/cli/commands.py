@@ -10,10 +10,13 @@ import typer
 from ..ir.errors import Error
 from ..loading import load
 from ..runtime import devices as hardware
-from ..runtime.cache import cache_root, cache_usage, clear_cache
+from ..runtime.eviction import cache_bound, cache_root, cache_usage, clear_cache
 from ..runtime.signature import Port
+from .batches import model_inputs
+from .check import check, fetch
 from .console import compile_progress, print_rows
-from .options import Dimensions, Method, ModelPath, Precision, sizes_given
+from .files import read_inputs
+from .options import Dimensions, Inputs, Method, ModelPath, Precision, sizes_given
 from .run import run
 from .timing import bench, profile
 
@@ -24,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run, bench, profile):
+for _command in (run, bench, profile, check, fetch):
     app.command()(_command)
 
 
@@ -51,14 +54,16 @@ def info(path: ModelPath, method: Method = None) -> None:
 def compile_ahead(
     path: ModelPath,
     target: Annotated[str, typer.Option(help="cpu, cuda, or one that need not be here: cpu:avx2, cuda:90.")] = "cpu",
+    inputs: Inputs = None,
     dimensions: Dimensions = None,
     precision: Precision = "full",
     method: Method = None,
 ) -> None:
     """Fill the cache, so that running the model compiles nothing. Free dimensions stay free unless --dim fixes them."""
     model = load(path, precision=precision, method=method)
+    samples = [model_inputs(model, read_inputs(inputs, model.inputs))] if inputs else []
     with compile_progress(model):
-        model.compile(target, sizes_given(dimensions))
+        model.compile(target, sizes_given(dimensions), samples)
     print_rows([("compiled into" if model.compilations else "already in", cache_root())])
 
 
@@ -77,4 +82,5 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = Fa
         entries, nbytes = cache_usage()
     except OSError as error:
         raise Error(f"cannot use {error.filename}: {error.strerror}") from None
-    print_rows([("folder", cache_root()), ("entries", entries), ("size", f"{nbytes / 1e6:.1f} MB")])
+    size = f"{nbytes / 1e6:.1f} MB, of at most {cache_bound() / 1e9:g} GB"
+    print_rows([("folder", cache_root()), ("entries", entries), ("size", size)])

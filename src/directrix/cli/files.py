@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import json
 import os
@@ -17,6 +16,7 @@ import numpy as np
 
 from ..ir.dtypes import Coding, element_type_of
 from ..ir.errors import Error
+from ..runtime.files import replacing
 from ..runtime.images import Picture
 from ..runtime.signature import Port
 from ..runtime.values import unknown_name
@@ -113,20 +113,6 @@ def read_inputs(
             raise Error(f"the input {min(repeated)!r} is given twice")
         inputs.update(found)
     return inputs
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which then becomes `path`. If that fails, a file already there stays as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def in_standard_type(array: np.ndarray) -> np.ndarray:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import Error
+from ..runtime.files import replacing
 from ..runtime.images import array_to_image
 from ..runtime.signature import Port
-from .files import in_standard_type, replacing
+from .files import in_standard_type
 
 _SHOWN = 10
 

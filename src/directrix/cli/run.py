@@ -13,12 +13,13 @@ import typer
 
 from ..ir.errors import Error, explaining
 from ..loading import load
+from ..runtime.files import replacing
 from ..runtime.images import Picture, PixelCodec
 from ..runtime.model import Model
 from ..runtime.signature import Port
 from .batches import Example, Job, find_files, model_inputs, names_many
 from .console import compile_progress, complain, print_rows
-from .files import read_file, read_inputs, replacing, split_argument, write_outputs
+from .files import read_file, read_inputs, split_argument, write_outputs
 from .options import DeviceName, Inputs, Method, ModelPath, Precision, Threads
 from .results import Ranking, described, json_line, read_labels, summary, write_picture
 

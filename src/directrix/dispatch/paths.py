@@ -10,6 +10,7 @@ from typing import IO
 
 from ..directml.json_entries import Entry, nearest
 from ..ir.errors import Error
+from ..runtime.files import replacing
 
 
 def portable(text: str) -> Path:
@@ -71,16 +72,6 @@ def check_writable(path: Path) -> None:
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """Makes any missing folders. If writing fails, a file already at `path` stays as it was."""
     with _handling("write", path):
-        if path.exists() and not path.is_file():  # A device or a pipe.
-            with path.open("wb") as file:
-                yield file
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".directrix-{os.getpid()}")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            yield file

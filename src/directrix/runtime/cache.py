@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import mmap
 import os
 import pickle
-import re
-import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import llvmlite
 import numpy as np
-import platformdirs
 
+from .eviction import cache_bound, cache_root, make_room
 from .files import digest_of
-
-_DIGEST_LENGTH = 32
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("DIRECTRIX_CACHE_DIR") or platformdirs.user_cache_dir("directrix"))
 
 
 @cache
@@ -30,16 +24,29 @@ def _compiler_digest() -> str:
     return digest_of(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
+def code_generator(target: str) -> str:
+    """The package that makes the machine code for the target of this name, with its version."""
+    if "cuda" not in target:
+        return f"llvmlite-{llvmlite.__version__}"
+    from importlib import metadata  # Slow to import, though far less so than Triton.
+
+    return "-".join(["triton", *(found.version for found in metadata.distributions(name="triton"))][:2])
+
+
+def _is_trusted(found: os.stat_result) -> bool:
+    """Entries hold machine code, so nobody but this user or the administrator may have written them."""
+    return not hasattr(os, "getuid") or (found.st_uid in (os.getuid(), 0) and not found.st_mode & 0o022)
+
+
 class Folder:
-    """What is cached for one model, by this version of the compiler."""
+    """What is cached for one model, by this version of the compiler. `failure` says why something could not be."""
 
     def __init__(self, *keys: str) -> None:
         self._path = cache_root() / f"model-{digest_of(' '.join((_compiler_digest(), *keys)).encode())}"
-
-    def _is_trusted(self) -> bool:
-        """Entries hold machine code, so nobody but this user or the administrator may have written them."""
-        found = self._path.stat()
-        return not hasattr(os, "getuid") or (found.st_uid in (os.getuid(), 0) and not found.st_mode & 0o022)
+        self._bound = cache_bound()
+        self.failure: str | None = None
+        with contextlib.suppress(OSError):
+            os.utime(self._path)  # Eviction goes by this.
 
     def names(self, prefix: str) -> list[str]:
         """Oldest first."""
@@ -47,26 +54,44 @@ class Folder:
             return [path.name for path in sorted(self._path.glob(f"{prefix}*"), key=os.path.getmtime)]
         return []
 
+    def _require_trust(self, *files: BinaryIO) -> None:
+        if not all(map(_is_trusted, (self._path.stat(), *(os.fstat(file.fileno()) for file in files)))):
+            raise OSError(errno.EPERM, "other users may write there")
+
     def _put(self, name: str, *pieces: Any) -> None:
-        with contextlib.suppress(OSError):
-            self._path.mkdir(0o700, parents=True, exist_ok=True)
-            handle, temporary = tempfile.mkstemp(dir=self._path, prefix=".")
-            try:
-                with os.fdopen(handle, "wb") as file:
-                    file.writelines(pieces)
-                Path(temporary).replace(self._path / name)
-            finally:
-                Path(temporary).unlink(missing_ok=True)
+        try:
+            if not make_room(sum(map(len, pieces)), self._path.parent, self._bound):
+                raise OSError(errno.EFBIG, "the model is larger than DIRECTRIX_CACHE_GB allows")
+            self._path.mkdir(0o700, exist_ok=True)
+            self._require_trust()
+            self._replace(name, pieces)
+        except OSError as error:
+            self.failure = error.strerror
+
+    def _replace(self, name: str, pieces: Any) -> None:
+        handle, temporary = tempfile.mkstemp(dir=self._path, prefix=".")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.writelines(pieces)
+            Path(temporary).replace(self._path / name)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+
+    def _seal(self, name: str, data: bytes) -> bytes:
+        """A checksum that covers the key too, so that an entry is good only in its own place."""
+        return digest_of(f"{self._path.name}/{name}".encode() + data).encode()
 
     def write(self, name: str, value: Any) -> None:
         data = pickle.dumps(value)
-        self._put(name, digest_of(data).encode(), data)
+        self._put(name, self._seal(name, data), b"\n", data)
 
     def read(self, name: str) -> Any:
-        with contextlib.suppress(OSError):
-            data = (self._path / name).read_bytes()
-            if self._is_trusted() and digest_of(data[_DIGEST_LENGTH:]).encode() == data[:_DIGEST_LENGTH]:
-                return pickle.loads(data[_DIGEST_LENGTH:])
+        # Another version of NumPy may have pickled what this one cannot find.
+        with contextlib.suppress(OSError, ImportError, AttributeError), (self._path / name).open("rb") as file:
+            self._require_trust(file)
+            seal, _, data = file.read().partition(b"\n")
+            if seal == self._seal(name, data):
+                return pickle.loads(data)
         return None
 
     def write_blob(self, digest: str, contents: np.ndarray) -> None:
@@ -75,22 +100,8 @@ class Folder:
     def read_blob(self, digest: str) -> np.ndarray | None:
         """Memory-mapped, so that processes share one copy."""
         with contextlib.suppress(OSError, ValueError), (self._path / f"blob-{digest}").open("rb") as file:
+            self._require_trust(file)
             contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
             if digest_of(contents) == digest:
                 return contents
         return None
-
-
-def _folders() -> list[Path]:
-    return [path for path in cache_root().glob("model-*") if re.fullmatch("model-[0-9a-f]{32}", path.name)]
-
-
-def cache_usage() -> tuple[int, int]:
-    """The number of models in the cache, and the bytes that they take."""
-    folders = _folders()
-    return len(folders), sum(file.stat().st_size for folder in folders for file in folder.iterdir())
-
-
-def clear_cache() -> None:
-    for folder in _folders():
-        shutil.rmtree(folder)

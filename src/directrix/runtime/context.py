@@ -16,7 +16,7 @@ from .execution import Execution
 from .images import Picture, array_to_image, is_picture
 from .runner import Runner
 from .signature import Port
-from .values import as_array, as_value, check_shape, is_writable, on_host, overlap, plain, unknown_name
+from .values import as_array, as_inputs, as_value, check_shape, is_writable, on_host, overlap, plain, unknown_name
 
 
 def _require_bound_shape(name: str, shape: tuple[int, ...], array: Array) -> None:
@@ -53,7 +53,7 @@ class Context:
         self._execution = Execution(residence, engine.threads)
         self._runner = Runner(engine, device, self._execution)
         self._input_ports = {port.name: port for port in engine.signature.inputs + engine.signature.overridable}
-        self._required = dict.fromkeys(port.name for port in engine.signature.inputs if port.required)
+        self._required = engine.required
         self._output_ports = {port.name: port for port in engine.signature.outputs}
         self._images = [port for port in engine.signature.outputs if port.kind == "image"]
         self._inputs: dict[str, Any] = {}
@@ -137,7 +137,7 @@ class Context:
         None stands for a shape that is known only once the model has run, and for an output that cannot be bound.
         """
         shapes: dict[str, tuple[int, ...] | None] = dict.fromkeys(self._output_ports)
-        if not self._needs_stages(self._inputs):
+        if not self._engine.needs_stages(self._inputs):
             arrays = [*(plain(self._inputs[name]) for name in self._required), *self._state]
             with contextlib.suppress(NeedsStages):
                 variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
@@ -186,29 +186,19 @@ class Context:
         """Evaluates on `inputs` alone, ignoring what is bound, as `Model.run` does."""
         if (shortcut := self._execution.shortcut) and type(inputs) is dict and (results := shortcut(inputs)):
             return results
-        if not hasattr(inputs, "items"):
-            raise Error(f"inputs are given as a dict from name to array, not as a {type(inputs).__name__}")
-        arrays, ports = {}, self._input_ports
-        for name, value in inputs.items():
-            if name not in ports:
-                raise unknown_name(name, "input", ports)
-            arrays[name] = as_value(ports[name], value, self._device)
+        arrays = as_inputs(self._input_ports, inputs, self._device)
         self._replay = None
         results = self._evaluate(arrays, {})[0]
         if self._images and any(map(is_picture, inputs.values())):
             results |= {port.name: _fill(port, None, results[port.name]) for port in self._images}
         return results
 
-    def _needs_stages(self, inputs: dict[str, Any]) -> bool:
-        if inputs.keys() == self._required.keys():
-            return self._engine.is_staged
-        if missing := [self._input_ports[name] for name in self._required if name not in inputs]:
-            listed = " or ".join(f"{port.name!r} ({port.type})" for port in missing)
-            raise Error(f"no value was given for the input {listed}")
-        return True
+    def _load_code(self) -> None:
+        for variant in self._variants.ready:
+            self._execution.load(variant)
 
     def _evaluate(self, inputs: dict[str, Any], bound: dict[str, Array]) -> tuple[dict[str, Any], list[Action] | None]:
-        if self._needs_stages(inputs):
+        if self._engine.needs_stages(inputs):
             return self._in_stages(inputs, bound), None
         usable, targets = {name: plain(inputs[name]) for name in self._required}, bound
         if self._signature.in_place:

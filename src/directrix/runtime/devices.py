@@ -49,6 +49,23 @@ def find_target(name: str) -> Target:
     return CudaTarget(int(detail))
 
 
+def targets_of(device: Device) -> list[Target]:
+    """Those whose code it can run, best first."""
+    if device.name != "cpu":
+        return [device.target]
+    from ..backends.cpu.target import CpuTarget, host_instruction_sets
+
+    return list(map(CpuTarget, host_instruction_sets()))
+
+
+def device_for(target: Target) -> Device | None:
+    """A device here that runs just this target's code."""
+    from ..backends.cpu.target import CpuTarget, host_instruction_sets
+
+    names = [f"cpu:{name}" for name in host_instruction_sets()] if isinstance(target, CpuTarget) else devices()
+    return next((device for device in map(find_device, names) if device.target == target), None)
+
+
 def devices() -> list[str]:
     """The names of the devices that models can run on here."""
     names = ["cpu"]

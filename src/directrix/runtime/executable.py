@@ -55,4 +55,5 @@ class Executable:
     constants: Mapping[int, str]  # Slot: digest.
     locations: Mapping[str, Location]
     messages: tuple[str, ...]
+    has_loops: bool
     code: Any

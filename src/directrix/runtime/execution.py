@@ -54,13 +54,18 @@ class Execution:
         self._status = self.queue.status.data
         self.shortcut: Shortcut | None = None
 
-    def _frame(self, variant: Variant) -> tuple[memoryview, list[Action]]:
+    def load(self, variant: Variant) -> tuple[memoryview, list[Action]]:
+        """The variant's frame, and what launches each of its segments."""
         executable, code = variant.executable, self._residence.code(variant)
         frame = np.zeros(executable.frame_length, np.int64)
         frame[executable.status_slot] = self.queue.status_address
         for slot, digest in executable.constants.items():
             frame[slot] = self._residence.address(digest)
         launchers = [self.queue.launcher(code, number, frame) for number in range(len(executable.segments))]
+        if executable.has_loops and self.queue.stream is None:
+            from ..backends.cpu.interrupts import interruptible
+
+            launchers = [interruptible(launch, frame) for launch in launchers]
         return self._frames.setdefault(variant, (frame.data, launchers))
 
     def _workspace(self, number: int, nbytes: int) -> int:
@@ -95,7 +100,7 @@ class Execution:
         Segments before the last are run here, as they decide sizes. `provide(number, shape)` may supply an output.
         """
         executable, queue = variant.executable, self.queue
-        frame, launchers = self._frames.get(variant) or self._frame(variant)
+        frame, launchers = self._frames.get(variant) or self.load(variant)
         self._running, self._messages, self.shortcut = frame, executable.messages, None
         for slot in range(HEADER, len(sizes)):
             frame[slot] = sizes[slot]

@@ -1,10 +1,13 @@
-"""The bytes of a model, identified by their digest and read again only when needed."""
+"""Files: a model's, known by their digest and read again only when needed, and results, written whole."""
 
 from __future__ import annotations
 
+import contextlib
 import mmap
+import os
+import shutil
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,27 @@ _KEPT_IN_MEMORY = 1 << 25
 
 def digest_of(data: Any) -> str:
     return xxhash.xxh3_128_hexdigest(data)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which then becomes `path`. If that fails, a file already there stays as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe.
+            yield path
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".directrix-{os.urandom(8).hex()}")
+        try:
+            partial.touch(exist_ok=False)
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield partial
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
 class Contents:
@@ -45,6 +69,10 @@ class Contents:
             return Contents(proto.SerializeToString())
         except (EncodeError, ValueError):
             raise Error("a model over 2 GB must be saved with external data, and loaded by its path") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The bytes themselves, as the path may lead nowhere, or to another model, where they are unpickled."""
+        return Contents, (bytes(self.read()), self._path)
 
     def read(self) -> memoryview:
         return memoryview(self._data)

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..backends.device import Device, Progress
+from ..backends.device import Device, Progress, Target
+from ..backends.forks import hold_across_forks
 from ..ir.errors import Error
 from .cache import Folder
 from .context import Context
-from .devices import find_device, find_target
-from .engine import Engine, NeedsStages, thread_count
-from .executable import Fact
+from .devices import device_for, find_device, find_target
+from .engine import Engine, thread_count
+from .eviction import cache_root
 from .signature import Port, Signature
-from .values import unknown_name
 
 if TYPE_CHECKING:
     from .runner import Stages
     from .tracing import Tracer
 
-# Distinct and above one, so that no two free dimensions look alike and none looks broadcast.
-_EXAMPLE_SIZE = 32
-_STAGED = "the model runs in stages that depend on its data, so it compiles only when it runs"
+Inputs = Mapping[str, Any]
+Dimensions = Mapping[str, int] | None
 
 
 class Model:
@@ -31,6 +29,9 @@ class Model:
 
     `release` lets go of whatever `tracer` can rebuild, once a compile is over.
     """
+
+    # Makes the model again, in any process. It is what gets pickled.
+    recipe: Callable[[], Model] | None = None
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class Model:
         self._engine = Engine(signature, tracer, thread_count(threads), precision == "half", cache, release, stages)
         self._device = device
         self._idle: list[Context] = []
-        self._state_lock = threading.Lock() if signature.state else None
+        self._state_lock = hold_across_forks(threading.Lock()) if signature.state else None
         self.inputs: tuple[Port, ...] = signature.inputs + signature.overridable
         self.outputs: tuple[Port, ...] = signature.outputs
         self.name, self.author = signature.name, signature.author
@@ -63,9 +64,14 @@ class Model:
         return self._device.name
 
     @property
+    def target(self) -> str:
+        """What its code is compiled for."""
+        return self._engine.target_on(self._device).name
+
+    @property
     def compilations(self) -> int:
         """How many times this object has run the compiler. Variants found in the cache do not count."""
-        return sum(variants.compilations for variants in self._engine.variants.values())
+        return sum(variants.compilations for variants in list(self._engine.variants.values()))
 
     def on_progress(self, report: Progress) -> None:
         """Has `report(done, total)` called while the model compiles."""
@@ -74,7 +80,7 @@ class Model:
     def context(self, device: str | None = None) -> Context:
         return Context(self._engine, self._device if device is None else find_device(device))
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Inputs) -> dict[str, Any]:
         """The outputs for `inputs`, by name and in the model's order. They share no memory with anything.
 
         Image outputs are images if an input was given as one, and otherwise arrays.
@@ -91,39 +97,46 @@ class Model:
         finally:
             idle.append(context)
 
-    def _run_in_turn(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _run_in_turn(self, inputs: Inputs) -> dict[str, Any]:
         """A model with state has one context, and so one state."""
         assert self._state_lock is not None
         with self._state_lock:
             self._idle = self._idle or [self.context()]
             return self._idle[0].run(inputs)
 
-    def compile(self, target: str | None = None, dimensions: Mapping[str, int] | None = None) -> None:
-        """Fills the cache ahead of time. Free dimensions that `dimensions` does not fix may have any size later."""
-        signature, fixed = self._engine.signature, dict(dimensions or {})
-        if self._engine.is_staged:
-            raise Error(_STAGED)
-        ports = signature.inputs + signature.state
-        names = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
-        for name, value in fixed.items():
-            if name not in names:
-                raise unknown_name(name, "free dimension", names)
-            if not isinstance(value, int) or value < 0:
-                raise Error(f"the dimension {name!r} cannot have the size {value!r}")
-        sizes: dict[Any, int] = {name: _EXAMPLE_SIZE * (at + 1) for at, name in enumerate((None, *names))} | fixed
-        declared = []
-        for port in ports:
-            if port.shape is None:
-                raise Error(f"the rank of {port.name!r} is not declared, so the model compiles only when it runs")
-            declared.append(port.shape)
+    def _compile_for(self, target: Target, run: Any, samples: Sequence[Inputs], dimensions: Dimensions) -> None:
+        from .warming import Warming
 
-        def varies(fact: Fact, _: int) -> bool:
-            size = declared[fact.input][fact.position]
-            return not isinstance(size, int) and size not in fixed
+        Warming(self._engine, target, run, dict(dimensions or {})).cover(samples)
 
-        shapes = [SimpleNamespace(shape=tuple(sizes.get(size, size) for size in shape)) for shape in declared]
-        variants = self._engine.for_target(self._device.target if target is None else find_target(target))
-        try:
-            self._engine.obtain(variants, shapes, lambda fact, value: not fact.is_value and varies(fact, value))
-        except NeedsStages:
-            raise Error(_STAGED) from None
+    def warm_up(self, *samples: Inputs, dimensions: Dimensions = None) -> None:
+        """Compiles, or loads from the cache, code for every size, so that no later call has to.
+
+        Samples are inputs as `run` takes them; without any, they are made up. `dimensions` fixes free dimensions.
+        """
+        context = self.context()
+        self._compile_for(self._engine.target_on(self._device), context.run, samples, dimensions)
+        context._load_code()
+        if not self._idle:
+            self._idle.append(context)
+
+    def compile(self, target: str | None = None, dimensions: Dimensions = None, samples: Sequence[Inputs] = ()) -> None:
+        """Fills the cache with what `warm_up` would need, on this device or on any that can run `target`."""
+        engine, cache = self._engine, self._engine.cache
+        chosen = engine.target_on(self._device) if target is None else find_target(target)
+
+        def run(inputs: Inputs) -> None:
+            if (device := self._device if target is None else device_for(chosen)) is None:
+                raise Error(f"a model in stages compiles by running, and nothing here can run code for {target}")
+            Context(engine, device).run(inputs)
+
+        self._compile_for(chosen, run, samples, dimensions)
+        if target is not None:
+            engine.note_compiled_ahead(chosen)
+        if cache and cache.failure:
+            raise Error(f"cannot write to the cache in {cache_root()}: {cache.failure}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.recipe is None:
+            raise TypeError("only a model from directrix.load can be pickled")
+        return self.recipe, ()

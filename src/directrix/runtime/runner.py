@@ -22,6 +22,7 @@ class Runner:
 
     def __init__(self, engine: Engine, device: Device, execution: Execution) -> None:
         self._engine, self.device, self._execution = engine, device, execution
+        self._target = engine.target_on(device)
         self.stream = execution.queue.stream
         self.is_cancelled = False
         self.parts_run = 0
@@ -88,7 +89,7 @@ class Runner:
 
     def run(self, part: Part, arrays: Sequence[Array]) -> list[tuple[Array, Any]]:
         """Each output, with its element type."""
-        variants = self._engine.for_target(self.device.target, part)
+        variants = self._engine.for_target(self._target, part)
         variant, sizes = variants.find(arrays) or variants.obtain(arrays, self._engine.progress)
 
         def provide(number: int, shape: tuple[int, ...]) -> Array | None:

@@ -123,6 +123,17 @@ def as_value(port: Port, value: Any, device: Device) -> Any:
     return (_map if port.kind == "map" else _sequence)(port, port.item, value, device)
 
 
+def as_inputs(ports: Mapping[str, Port], inputs: Any, device: Device) -> dict[str, Any]:
+    if not hasattr(inputs, "items"):
+        raise Error(f"inputs are given as a dict from name to array, not as a {type(inputs).__name__}")
+    values = {}
+    for name, value in inputs.items():
+        if name not in ports:
+            raise unknown_name(name, "input", ports)
+        values[name] = as_value(ports[name], value, device)
+    return values
+
+
 def as_array(port: Port, value: Any, device: Device) -> Array:
     """`value` as an array of the port's type, sharing its memory if it has any."""
     array: Array

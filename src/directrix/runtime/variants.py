@@ -7,7 +7,6 @@ a model compiles at most once more for each of its free dimensions.
 from __future__ import annotations
 
 import gc
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backends.device import HEADER, Progress, Target
-from .cache import Folder
+from ..backends.forks import hold_across_forks
+from ..ir.debug import is_debugging
+from .cache import Folder, code_generator
 from .executable import Executable, Fact
 from .files import digest_of
 from .signature import Signature
@@ -25,12 +26,8 @@ from .weights import Weights
 if TYPE_CHECKING:
     from .tracing import Tracer, Varies
 
-# Compiling holds the GIL anyway. A fork waits for it to end, so that the child inherits no half-made state.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+# Compiling holds the GIL anyway.
+_compiling = hold_across_forks(threading.RLock())
 
 
 def _function(formula: str) -> Callable[[Any], Any]:
@@ -85,13 +82,13 @@ class Variants:
     def __init__(self, part: Part, target: Target, is_half: bool, cache: Folder | None, weights: Weights) -> None:
         self._part, self._target, self._cache, self.weights = part, target, cache if part.name else None, weights
         self._is_half = is_half and target.half is not None
-        self._prefix = f"{part.name}-{target.name}-{'half' if self._is_half else 'full'}-"
-        self._ready: list[Variant] = []
+        self._prefix = f"{part.name}-{target.name}-{code_generator(target.name)}-{'half' if self._is_half else 'full'}-"
+        self.ready: list[Variant] = []
         self._cached: dict[str, Variant] = {}
         self.compilations = 0
 
     def find(self, arrays: Sequence[Any]) -> tuple[Variant, list[int]] | None:
-        for variant in self._ready:
+        for variant in self.ready:
             if (sizes := variant.sizes_for(arrays)) is not None:
                 return variant, sizes
         return None
@@ -102,18 +99,18 @@ class Variants:
         """The variant for `arrays`, from the cache or the compiler. With `varies`, it is at least that generic."""
         with _compiling:
             self._read_cache()
-            for variant in (*self._ready, *self._cached.values()):
+            for variant in (*self.ready, *self._cached.values()):
                 if (sizes := variant.sizes_for(arrays)) is not None and self._is_generic_enough(variant, varies):
-                    if variant in self._ready:
+                    if variant in self.ready:
                         return variant, sizes
                     if self.weights.recall(variant.executable.locations):
-                        self._ready.append(variant)
+                        self.ready.append(variant)
                         return variant, sizes
             variant = Variant(self._compile(arrays, progress, varies or self._has_varied))
             # The traced graph is cyclic, and holds every weight.
             if sum(blob.nbytes for blob in self.weights.blobs.values()) > 1 << 24:
                 gc.collect()
-            self._ready.append(variant)
+            self.ready.append(variant)
             sizes = variant.sizes_for(arrays)
             assert sizes is not None
             return variant, sizes
@@ -124,12 +121,14 @@ class Variants:
         return varies is None or not any(varies(fact, value) for fact, value in pinned)
 
     def _read_cache(self) -> None:
+        if is_debugging():  # Only compiling shows the stages.
+            return
         for name in self._cache.names(self._prefix) if self._cache else ():
             if self._cache and name not in self._cached and (executable := self._cache.read(name)):
                 self._cached[name] = Variant(executable)
 
     def _has_varied(self, fact: Fact, value: int) -> bool:
-        known = (variant.executable.facts for variant in (*self._ready, *self._cached.values()))
+        known = (variant.executable.facts for variant in (*self.ready, *self._cached.values()))
         return self._part.are_measured(fact) or any(facts.get(fact, value) != value for facts in known)
 
     def _compile(self, arrays: Sequence[Any], progress: Progress, varies: Varies) -> Executable:

@@ -7,7 +7,11 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from ..forks import hold_across_forks
 from .target import CpuTarget
+
+# Any thread takes it to link or free code, and llvmlite does not renew it in a child.
+hold_across_forks(llvm.ffi.lib._lock, is_innermost=True)
 
 
 @cache

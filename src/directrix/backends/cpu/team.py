@@ -9,6 +9,7 @@ which need no GIL and exist on every platform.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -243,5 +244,7 @@ class Team:
             work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(serve)
             for member in range(1, self.size):
                 state[_MEMBERS + member * _LINE + _LOCK] = _held_lock()
-                threading.Thread(target=work, args=(self.address, member), name="directrix", daemon=True).start()
+                # Where no more threads are allowed, the others take this one's share.
+                with contextlib.suppress(RuntimeError):
+                    threading.Thread(target=work, args=(self.address, member), name="directrix", daemon=True).start()
             self.is_running = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -36,6 +37,19 @@ class OperatorRegistry:
         # Tuples, so that a shallow copy is a snapshot.
         self._sets: tuple[_OperatorSet, ...] = ()
         self._kernels: tuple[Kernel, ...] = ()
+
+    def __copy__(self) -> OperatorRegistry:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # Kernels and inferrers are often lambdas or closures, which pickle refuses.
+
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def add_operator_set(self, domain: str, version: int, schemas: Iterable[Schema], baseline: int = 0) -> None:
         """`schemas` are those of every operator that changed after version `baseline`, up to `version`."""
