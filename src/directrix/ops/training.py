@@ -34,13 +34,15 @@ def adam(
         correction = select(is_corrected, apply("sqrt", shortfalls[1]) / shortfalls[0], 1)
         return (as_scalar(rate, DType.FLOAT64).to(DType.FLOAT64) * correction).to(x.dtype.widened)
 
+    # First, so that nothing comes between the updates, which then share one loop.
+    step_size = elementwise(corrected_rate, step)
     gradient = _regularised(gradient, x, decay)
     first = elementwise(lambda old, g: betas[0] * old.widened() + (1 - betas[0]) * g, first, gradient)
     second = elementwise(lambda old, g: betas[1] * old.widened() + (1 - betas[1]) * g * g, second, gradient)
     moved = elementwise(
         lambda old, size, m, v: (old.widened() - size * m / (apply("sqrt", v) + epsilon)) * (1 - shrinkage),
         x,
-        elementwise(corrected_rate, step),
+        step_size,
         first,
         second,
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ..ir.graph import Block, Constant, Map, Node
+from ..ir.graph import Block, Constant, Map, Node, loads
 from ..ir.index import points
 from .chains import chains, runs
 from .layout import Layouts
@@ -24,9 +25,12 @@ def _chained(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterato
 def units(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
     """Each must be lowered before the next is asked for, as the grouping depends on the layouts chosen so far."""
     held: Nest | None = None  # It waits to see whether the next nest can join it.
+    uses = block.uses()
     for unit in _chained(block, layouts, cache_bytes):
         if held and isinstance(unit, Nest) and (both := joined(held, unit, layouts)):
-            held = both
+            # What only the joined nests read need not be stored.
+            uses.subtract({load.tensor for load in loads(unit.values())} & {each.target.tensor for each in held.writes})
+            held = replace(both, writes=tuple(write for write in both.writes if uses[write.target.tensor]))
         elif isinstance(unit, Constant):
             yield unit
         else:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir.expr import substitute_all
-from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points
+from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points, slope, typical
 from ...ir.kernel import Kernel
+from ...ir.loops import Scan
 from ...ir.scalar import reaches
 from ...passes.nest import flatten_axes
 from .assembler import Value
@@ -16,6 +17,15 @@ from .margins import Middle, middle_of
 from .rows import with_shared_rows
 from .tiles import CpuMachine
 from .vectorize import kernel_vector_axis, lanes_for, work
+
+_LONG_SCAN = 32
+
+
+def _scans_along_memory(kernel: Kernel) -> bool:
+    if not kernel.scans or typical(kernel.inner[0].extent) < _LONG_SCAN:
+        return False
+    accesses: list[Any] = [*kernel.reads, *kernel.stores]
+    return all(slope(access.offset, kernel.inner[0]) in (0, 1, -1) for access in accesses)
 
 
 class NestKernel:
@@ -28,6 +38,9 @@ class NestKernel:
         self.lanes = 1 if self.vector_axis is None else lanes_for(self.vector_axis, values, machine)
         *outer, self.last = sorted(kernel.grid, key=self._is_vector) or [Axis(1)]
         self.inner = sorted(kernel.inner, key=self._is_vector)
+        self.scan_lanes = 1
+        if self.vector_axis is None and _scans_along_memory(kernel):
+            self.scan_lanes = machine.traits.vector_bytes // max(4, *(value.dtype.bytes for value in values))
         self.row, self.positions = flatten_axes(outer)
         self.length = ceil_div(self.last.extent, self._lanes_of(self.last))
         self.items = self.row.extent * self.length
@@ -38,6 +51,17 @@ class NestKernel:
 
     def _lanes_of(self, axis: Axis) -> int:
         return self.lanes if self._is_vector(axis) else 1
+
+    def _running(self, emitter: Emitter, scan: Scan, values: list[Value]) -> list[Value]:
+        """The scan within a vector, in as many steps as its lanes have bits."""
+        code, lanes = emitter.code, self.scan_lanes
+        values = [code.splat(value, lanes) for value in values]
+        identity = [code.splat(emitter(value), lanes) for value in scan.combiner.identity]
+        for step in range(lanes.bit_length() - 1):
+            picks = [lane - (1 << step) if lane >> step else lanes for lane in range(lanes)]
+            earlier = [code.shuffle(value, picks, rest) for value, rest in zip(values, identity, strict=True)]
+            values = emitter.combine(scan.combiner, earlier, values)
+        return values
 
     def _with_margins(self, emitter: Emitter, exprs: Exprs, middle: Middle, span: Any, body: Any) -> list[Value]:
         block, lane = Axis(self.length), Axis(self.lanes)
@@ -62,8 +86,12 @@ class NestKernel:
             following: list[Value] = []
             for scan in exprs[count:]:
                 own = state[len(following) :][: len(scan.values)]
-                emitter.known[scan] = emitter.combine(scan.combiner, own, [emitter(value) for value in scan.values])
-                following += emitter.known[scan]
+                values = [emitter(value) for value in scan.values]
+                if self.scan_lanes > 1:
+                    values = self._running(emitter, scan, values)
+                emitter.known[scan] = results = emitter.combine(scan.combiner, own, values)
+                last = [self.scan_lanes - 1] * self.scan_lanes
+                following += (emitter.code.shuffle(each, last) if self.scan_lanes > 1 else each for each in results)
             for at, store in enumerate(kernel.stores):
                 emitter.store(store, *exprs[3 * at : 3 * at + 3])
             return following
@@ -74,11 +102,11 @@ class NestKernel:
             axis = self.inner[depth]
             if kernel.scans:
                 start = [
-                    emitter.code.splat(emitter(value), emitter.lanes(*scan.free - {axis}))
+                    emitter.code.splat(emitter(value), self.scan_lanes * emitter.lanes(*scan.free - {axis}))
                     for scan in exprs[count:]
                     for value in scan.combiner.identity
                 ]
-                emitter.loop(axis, exprs, point, start)
+                emitter.vector_loop(axis, self.scan_lanes, exprs, point, start)
             else:
                 emitter.vector_loop(axis, self._lanes_of(axis), exprs, lambda exprs, _: inner_loops(exprs, depth + 1))
             return []
