@@ -11,8 +11,9 @@ from programs import assert_same, call, compiled, model_of, relative_error, trac
 from directrix.backends.cuda import products
 from directrix.backends.cuda.bundles import bundled, scheduled
 from directrix.backends.cuda.target import CudaTarget
-from directrix.backends.cuda.tiles import Tile
+from directrix.backends.cuda.tiles import Problem, Tile, rows_in_full_rounds
 from directrix.ir.build import constant, scatter, tabulate
+from directrix.ir.dtypes import DType
 from directrix.ir.interpreter import interpret
 from directrix.ir.loops import reduce
 from directrix.ir.scalar import Scalar, apply, is_nan, select
@@ -96,6 +97,20 @@ def test_tiles_taken_in_groups(device, monkeypatch):
     monkeypatch.setattr(products, "product_tile", lambda _: Tile(16, 16, 32, 2, 2))
     a, b = half(0, 190, 32), half(1, 32, 40)
     assert relative_error(compiled(matmul, a, b, device=device)[0], a.astype(float) @ b) < 5e-4
+
+
+def test_the_last_rows_take_smaller_tiles(device, monkeypatch):
+    assert rows_in_full_rounds(Problem(1, 45 * 128, 768, 1, 4096, DType.FLOAT16)) == 44 * 128
+    assert rows_in_full_rounds(Problem(1, 44 * 128, 768, 1, 4096, DType.FLOAT16)) == 44 * 128
+    monkeypatch.setattr(products, "rows_in_full_rounds", lambda _: 64)
+    x, weights = half(0, 75, 32), [half(seed, 32, 40) for seed in (1, 2)]
+
+    def function(x):
+        return [matmul(x, constant(each)) for each in weights]
+
+    assert [len(kernels) for kernels in launches(function, x)] == [2, 2]
+    for result, each in zip(compiled(function, x, device=device), weights, strict=True):
+        assert relative_error(result, x.astype(float) @ each) < 5e-4
 
 
 def test_a_product_of_symbolic_size_at_both_extremes(device):

@@ -14,7 +14,7 @@ from ...ir.loops import Looping
 from ...passes.inline import contains
 from .attention import AttentionKernel
 from .nests import NestKernel
-from .products import ProductKernel, as_sibling
+from .products import ProductKernel, as_sibling, without_idle_round
 from .schedule import Schedule
 
 Bundle = tuple[Schedule, ...]
@@ -25,6 +25,10 @@ _SMALL_NEST = 1 << 20
 
 def _is_attention(kernel: Kernel) -> bool:
     return kernel.product is not None and contains([kernel.product.left], Looping)
+
+
+def _are_plain_products(step: Any) -> bool:
+    return isinstance(step, list) and step[0].product is not None and not _is_attention(step[0])
 
 
 def _collide(plan: Plan, first: Kernel, second: Kernel) -> bool:
@@ -64,4 +68,4 @@ def bundled(plan: Plan, steps: Iterable[Step]) -> list[Any]:
             run.append(step)
         else:
             found.append([step])
-    return found
+    return [part for step in found for part in (without_idle_round(step) if _are_plain_products(step) else [step])]

@@ -14,6 +14,7 @@ _BLOCK = 1024  # Elements.
 _WIDEST = 4096
 _ENOUGH_PROGRAMS = 256
 _LARGEST_WINDOW, _SIMPLE = 81, 64  # Points, and expressions.
+_EARLY = 1 << 21
 _LARGE_GRID = 1 << 21
 _WARP_ROWS = 512, 1024
 
@@ -64,7 +65,7 @@ class NestKernel(Schedule):
             # The whole row is one block. Its reads start first, and arrive while the reductions run.
             if kernel.inner:
                 emitter.spread(self.column, "0", columns=power_of_two(length))
-            for read in outer_reads(self.exprs):
+            for read in outer_reads(self.exprs) if kernel.inner or typical(self.row.extent) < _EARLY else ():
                 emitter(read)
             return self._store(emitter)
         emitter.hoist(self.exprs)

@@ -17,7 +17,7 @@ from ...ir.scalar import TRUE
 from ...passes.nest import flatten_axes
 from .expressions import Emitter, triton_type
 from .schedule import Descriptor, Schedule, outer_reads
-from .tiles import Problem, Tile, product_tile
+from .tiles import Problem, Tile, product_tile, rows_in_full_rounds
 
 _RUN_DEPTH = 4096
 _SMALL_TILE = 64 * 64
@@ -51,6 +51,22 @@ def _without_taps(kernel: Kernel) -> Kernel:
     left, right = substitute_all((product.left, product.right), positions)
     whole = Contract((Axis(1), flat), left, right, product.dtype)
     return kernel.with_expressions(rewrite(kernel.expressions(), {product: whole}.get))
+
+
+def without_idle_round(kernels: list[Kernel]) -> list[list[Kernel]]:
+    """Sibling products, whole or as their upper and lower rows."""
+    if any(kernel.sizes for kernel in kernels):
+        return [kernels]
+    problem = problem_of(_without_taps(kernels[0]), is_large=True)
+    upper = rows_in_full_rounds(problem._replace(batch=problem.batch * len(kernels)))
+
+    def part(kernel: Kernel, start: int, count: int) -> Kernel:
+        (batch, row, column), own = kernel.grid, Axis(count)
+        moved = kernel.with_expressions(substitute_all(kernel.expressions(), {row: own + start}))
+        return replace(moved, grid=(batch, own, column))
+
+    spans = (0, upper), (upper, problem.rows - upper)
+    return [kernels] if upper == problem.rows else [[part(kernel, *span) for kernel in kernels] for span in spans]
 
 
 def as_sibling(first: Kernel, other: Kernel) -> tuple[Store, ...] | None:

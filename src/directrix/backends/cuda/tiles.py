@@ -20,8 +20,9 @@ _NARROW_RATES, _SINGLE_RATES = (6e5, 7.4e6), (1.2e5, 2.2e5)
 # Microseconds.
 _LAUNCH, _WAVE, _DESCRIPTORS = 0.48, 0.58, 0.2
 _STEP, _STEP_PER_DEPTH, _PER_RESULT = 0.063, 9e-4, 1.1e-4
-_SPLITTING, _ADDING_APART, _PER_PARTIAL_SUM = 0.3, 0.9, 1.3e-6
+_SPLITTING, _ADDING_APART, _PER_PARTIAL_SUM = 0.55, 0.9, 1.3e-6
 
+_WORTH_A_LAUNCH = 0.9
 _MOST_PARTS, _PART_MULTIPLE = 16, 64
 
 
@@ -54,6 +55,8 @@ _NARROW_TILES = (
     Tile(128, 128, 64, 8, 3, copies=True),
 )
 _SINGLE_TILES = (Tile(16, 32, 64, 4, 4), Tile(32, 64, 64, 4, 4), Tile(64, 32, 64, 4, 4), Tile(128, 64, 32, 8, 3))
+# For a depth that is too odd to be read in vectors, as that of a picture's first convolution is.
+_UNALIGNED_TILES = (Tile(64, 32, 32, 4, 4), Tile(128, 64, 32, 4, 4))
 
 
 def _programs(problem: Problem, height: int, width: int) -> int:
@@ -91,11 +94,27 @@ def _time(tile: Tile, problem: Problem) -> float:
 
 
 def product_tile(problem: Problem) -> Tile:
-    tiles = (_fitted(tile, problem) for tile in (_SINGLE_TILES if problem.operand.bytes == 4 else _NARROW_TILES))
+    menu = _SINGLE_TILES if problem.operand.bytes == 4 else _NARROW_TILES
+    tiles = (_fitted(tile, problem) for tile in (_UNALIGNED_TILES if problem.depth % 2 else menu))
     best = min(tiles, key=lambda tile: _time(tile, problem))
     # A program that has a multiprocessor to itself can look further ahead.
     is_alone = best.stages == 3 and _programs(problem, best.height, best.width) <= MULTIPROCESSORS
     return best._replace(stages=4) if is_alone else best
+
+
+def _best_time(problem: Problem) -> float:
+    return _time(product_tile(problem), problem)
+
+
+def rows_in_full_rounds(problem: Problem) -> int:
+    """All rows, unless the last tiles would leave most of the GPU idle, and are quicker as smaller ones afterwards."""
+    height, width, *_ = product_tile(problem)
+    full = _programs(problem, height, width) // MULTIPROCESSORS * MULTIPROCESSORS
+    rows = full // _programs(problem._replace(rows=1), height, width) * height
+    if not 0 < rows < problem.rows:
+        return problem.rows
+    apart = sum(_best_time(problem._replace(rows=count)) for count in (rows, problem.rows - rows))
+    return rows if apart < _WORTH_A_LAUNCH * _best_time(problem) else problem.rows
 
 
 def parts(problem: Problem, is_added_later: bool) -> int:
@@ -104,7 +123,7 @@ def parts(problem: Problem, is_added_later: bool) -> int:
     def time(count: int) -> float:
         part = problem._replace(batch=problem.batch * count, depth=problem.depth // count)
         adding = _SPLITTING + _ADDING_APART * (not is_added_later) + _PER_PARTIAL_SUM * math.prod(part[:3])
-        return _time(product_tile(part), part) + (adding if count > 1 else 0)
+        return _best_time(part) + (adding if count > 1 else 0)
 
     counts = (count for count in range(2, _MOST_PARTS + 1) if problem.depth % (count * _PART_MULTIPLE) == 0)
     return min((1, *counts), key=time)
@@ -119,7 +138,13 @@ def attention_tile(problem: Problem) -> Tile:
         return Tile(height, width, min(keys, 64 if width <= 64 else 32), 4, 2)
     if _programs(problem, height, width) <= MULTIPROCESSORS:
         # With few programs each round's latency shows, so a row is taken whole if it can be.
-        return Tile(height, width, keys if is_light and keys <= 256 else min(keys, 128), 4, 2)
+        return Tile(
+            height,
+            width,
+            keys if is_light and keys <= 256 else min(keys, 128),
+            8 if (height, width) == (16, 64) else 4,
+            2,
+        )
     if is_light and keys <= 256:
         return Tile(
             128 if _programs(problem, 128, width) > 2 * MULTIPROCESSORS and problem.rows > 64 else 64,
