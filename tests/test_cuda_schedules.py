@@ -12,6 +12,7 @@ from directrix.backends.cuda import products
 from directrix.backends.cuda.bundles import bundled, scheduled
 from directrix.backends.cuda.target import CudaTarget
 from directrix.backends.cuda.tiles import Problem, Tile, rows_in_full_rounds
+from directrix.backends.cuda.transposes import TransposingKernel
 from directrix.ir.build import constant, scatter, tabulate
 from directrix.ir.dtypes import DType
 from directrix.ir.interpreter import interpret
@@ -21,6 +22,7 @@ from directrix.ops.activations import gelu, sigmoid
 from directrix.ops.attention import biased, join_heads, mix, scores_of, split_heads, weights_of
 from directrix.ops.elementwise import arithmetic, cast, elementwise
 from directrix.ops.linear import matmul
+from directrix.ops.movement import move_axis
 from directrix.ops.normalization import inverse_deviation, moments, normalize, softmax
 from directrix.passes.collisions import sort_collisions
 from directrix.passes.pipeline import make_plan, optimize
@@ -131,6 +133,18 @@ def test_a_large_window_over_many_rows(device):
     assert scheduled(kernels, 90, is_large=True)[0].unrolls
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (3, 3), (0, 0)]), (7, 7), (0, 1))
     assert relative_error(compiled(function, x, device=device)[0], windows.sum((3, 4), float)) < 1e-6
+
+
+@pytest.mark.parametrize("shape", [(300, 250), (2, 3, 11000), (3, 20, 170, 7)])
+def test_transposes_in_tiles(shape, device):
+    x = normal(0, *shape)
+
+    def function(x):
+        return move_axis(x, -2, -1)
+
+    (kernels,) = launches(function, x)
+    assert isinstance(scheduled(kernels, 90, is_large=True)[0], TransposingKernel)
+    assert_same(compiled(function, x, device=device), [x.swapaxes(-2, -1)])
 
 
 WEIGHTS = {

@@ -16,6 +16,7 @@ from .attention import AttentionKernel
 from .nests import NestKernel
 from .products import ProductKernel, as_sibling, without_idle_round
 from .schedule import Schedule
+from .transposes import TransposingKernel, read_along
 
 Bundle = tuple[Schedule, ...]
 
@@ -49,7 +50,10 @@ def _are_alike(first: Kernel, second: Kernel) -> bool:
 def scheduled(kernels: Sequence[Kernel], capability: int, is_large: bool) -> Bundle:
     """`is_large` says what to expect of symbolic sizes."""
     if kernels[0].product is None:
-        return tuple(map(NestKernel, kernels))
+        return tuple(
+            TransposingKernel(each, row) if (row := read_along(each)) is not None else NestKernel(each)
+            for each in kernels
+        )
     if _is_attention(kernels[0]):
         return (AttentionKernel(kernels[0], is_large),)
     return (ProductKernel(kernels, capability, is_large),)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ...ir.expr import substitute_all
 from ...ir.index import Size, ceil_div, nonnegative, points, slope, typical
 from ...ir.kernel import Kernel
@@ -14,9 +16,39 @@ _BLOCK = 1024  # Elements.
 _WIDEST = 4096
 _ENOUGH_PROGRAMS = 256
 _LARGEST_WINDOW, _SIMPLE = 81, 64  # Points, and expressions.
-_EARLY = 1 << 21
+_LONG_LOOP = 1024
 _LARGE_GRID = 1 << 21
 _WARP_ROWS = 512, 1024
+
+
+class _Block(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    unrolls: bool = False
+
+
+def _block(kernel: Kernel) -> _Block:
+    loops = [expr.axes for expr in kernel.subexpressions if isinstance(expr, Reduce)]
+    loops += [kernel.inner] if kernel.inner and (kernel.scans or not kernel.ordered) else []
+    longest = max((power_of_two(points(axes)) for axes in loops), default=1)
+    count = typical(points(kernel.grid))
+    runs_along_memory = any(slope(read.offset, axes[-1]) == 1 for axes in loops for read in kernel.reads)
+    if not loops and count >= _LARGE_GRID:
+        return _Block(2 * _BLOCK, 1, 4)
+    if runs_along_memory and longest in _WARP_ROWS:
+        # Among many rows, a warp that has one to itself reduces it with no barrier.
+        return _Block(2, longest, 2) if count >= 8 * _ENOUGH_PROGRAMS else _Block(1, longest, 4)
+
+    # Over many rows, a window is best unrolled, with vectors along the rows.
+    is_window = len(loops) == 1 and not kernel.inner and nonnegative(_LARGEST_WINDOW - points(loops[0]))
+    unrolls = is_window and not runs_along_memory and count > _WIDEST and len(kernel.subexpressions) <= _SIMPLE
+    # Loops across memory stay narrow, so that neighbouring threads read neighbouring rows.
+    across = (_WIDEST if longest >= _LONG_LOOP else _BLOCK) // min(power_of_two(count), 32)
+    columns = 1 if unrolls else min(longest, _WIDEST if runs_along_memory else across)
+    fewest = min(max(128 // columns, 1 if runs_along_memory else 32), power_of_two(count))
+    rows = max(min(_BLOCK // columns, power_of_two(count // _ENOUGH_PROGRAMS)), fewest)
+    return _Block(rows, columns, min(max(rows * columns // 256, 1 if columns > 1 else 4), 8), unrolls)
 
 
 class NestKernel(Schedule):
@@ -28,31 +60,7 @@ class NestKernel(Schedule):
         if kernel.scans:
             (self.column,) = kernel.inner
 
-        loops = [expr.axes for expr in kernel.subexpressions if isinstance(expr, Reduce)]
-        loops += [kernel.inner] if kernel.inner and (kernel.scans or not kernel.ordered) else []
-        longest = max((power_of_two(points(axes)) for axes in loops), default=1)
-        rows = power_of_two(self.row.extent)
-        runs_along_memory = any(slope(read.offset, axes[-1]) == 1 for axes in loops for read in kernel.reads)
-        # Loops across memory stay narrow, so that neighbouring threads read neighbouring rows.
-        self.columns = min(longest, _WIDEST if runs_along_memory else max(_BLOCK // min(rows, 32), 1))
-        is_window = (
-            len(loops) == 1
-            and not kernel.inner
-            and not runs_along_memory
-            and nonnegative(_LARGEST_WINDOW - points(loops[0]))
-        )
-        # Over many rows, a window is best unrolled, with vectors along the rows.
-        self.unrolls = is_window and rows >= 32 * _ENOUGH_PROGRAMS and len(kernel.subexpressions) <= _SIMPLE
-        self.columns = 1 if self.unrolls else self.columns
-        fewest = min(max(128 // self.columns, 1 if runs_along_memory else 32), rows)
-        self.rows = max(min(_BLOCK // self.columns, power_of_two(typical(self.row.extent) // _ENOUGH_PROGRAMS)), fewest)
-        self.warps = min(max(self.rows * self.columns // 256, 1 if self.columns > 1 else 4), 8)
-        if self.columns == 1 and typical(self.row.extent) >= _LARGE_GRID and not self.unrolls:
-            self.rows = 2 * _BLOCK
-        elif runs_along_memory and self.columns in _WARP_ROWS:
-            # Among many rows, a warp that has one to itself reduces it with no barrier.
-            self.rows, self.warps = (2, 2) if typical(self.row.extent) >= 8 * _ENOUGH_PROGRAMS else (1, 4)
-        self.form = self.rows, self.columns, self.warps
+        self.rows, self.columns, self.warps, self.unrolls = self.form = _block(kernel)
         self.programs: Size = ceil_div(self.row.extent, self.rows)
 
     def emit(self, emitter: Emitter, program: str) -> None:
@@ -65,7 +73,7 @@ class NestKernel(Schedule):
             # The whole row is one block. Its reads start first, and arrive while the reductions run.
             if kernel.inner:
                 emitter.spread(self.column, "0", columns=power_of_two(length))
-            for read in outer_reads(self.exprs) if kernel.inner or typical(self.row.extent) < _EARLY else ():
+            for read in outer_reads(self.exprs) if kernel.inner or self.rows <= _BLOCK else ():
                 emitter(read)
             return self._store(emitter)
         emitter.hoist(self.exprs)

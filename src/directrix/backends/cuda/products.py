@@ -20,7 +20,7 @@ from .schedule import Descriptor, Schedule, outer_reads
 from .tiles import Problem, Tile, product_tile, rows_in_full_rounds
 
 _RUN_DEPTH = 4096
-_SMALL_TILE = 64 * 64
+_SMALL_TILE = 128 * 64
 _FEW_ROWS, _MANY_ROWS = 128, 4096
 _CACHED_BYTES, _GROUP = 1 << 24, 8
 _SHORT_RUN = 128  # Bytes.

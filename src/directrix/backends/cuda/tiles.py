@@ -55,8 +55,8 @@ _NARROW_TILES = (
     Tile(128, 128, 64, 8, 3, copies=True),
 )
 _SINGLE_TILES = (Tile(16, 32, 64, 4, 4), Tile(32, 64, 64, 4, 4), Tile(64, 32, 64, 4, 4), Tile(128, 64, 32, 8, 3))
-# For a depth that is too odd to be read in vectors, as that of a picture's first convolution is.
-_UNALIGNED_TILES = (Tile(64, 32, 32, 4, 4), Tile(128, 64, 32, 4, 4))
+# For a depth that is odd, and so not read in vectors, as that of a picture's first convolution is.
+_NARROW_UNALIGNED, _SINGLE_UNALIGNED = Tile(128, 64, 32, 4, 4), Tile(64, 64, 32, 4, 1)
 
 
 def _programs(problem: Problem, height: int, width: int) -> int:
@@ -94,9 +94,12 @@ def _time(tile: Tile, problem: Problem) -> float:
 
 
 def product_tile(problem: Problem) -> Tile:
-    menu = _SINGLE_TILES if problem.operand.bytes == 4 else _NARROW_TILES
-    tiles = (_fitted(tile, problem) for tile in (_UNALIGNED_TILES if problem.depth % 2 else menu))
-    best = min(tiles, key=lambda tile: _time(tile, problem))
+    menu, unaligned = (
+        (_SINGLE_TILES, _SINGLE_UNALIGNED) if problem.operand.bytes == 4 else (_NARROW_TILES, _NARROW_UNALIGNED)
+    )
+    if problem.depth % 2 and _programs(problem, unaligned.height, unaligned.width) > MULTIPROCESSORS // 2:
+        return _fitted(unaligned, problem)
+    best = min((_fitted(tile, problem) for tile in menu), key=lambda tile: _time(tile, problem))
     # A program that has a multiprocessor to itself can look further ahead.
     is_alone = best.stages == 3 and _programs(problem, best.height, best.width) <= MULTIPROCESSORS
     return best._replace(stages=4) if is_alone else best
@@ -132,25 +135,12 @@ def parts(problem: Problem, is_added_later: bool) -> int:
 def attention_tile(problem: Problem) -> Tile:
     """It spans all columns, or the scores would be computed again for each. The depth runs along the keys."""
     width, keys = (max(power_of_two(size), SMALLEST_DOT) for size in (problem.columns, problem.depth))
-    is_light = problem.operand.is_half and width <= 64
     height = next((side for side in (16, 32) if _programs(problem, side, width) <= MULTIPROCESSORS), 64)
     if not problem.operand.is_half:
         return Tile(height, width, min(keys, 64 if width <= 64 else 32), 4, 2)
+    is_short = width <= 64 and keys <= 256
     if _programs(problem, height, width) <= MULTIPROCESSORS:
         # With few programs each round's latency shows, so a row is taken whole if it can be.
-        return Tile(
-            height,
-            width,
-            keys if is_light and keys <= 256 else min(keys, 128),
-            8 if (height, width) == (16, 64) else 4,
-            2,
-        )
-    if is_light and keys <= 256:
-        return Tile(
-            128 if _programs(problem, 128, width) > 2 * MULTIPROCESSORS and problem.rows > 64 else 64,
-            width,
-            min(keys, 32),
-            4,
-            3,
-        )
-    return Tile(64, width, min(keys, 64), 4, 3)
+        return Tile(height, width, keys if is_short else min(keys, 128), 8 if (height, width) == (16, 64) else 4, 2)
+    is_tall = is_short and problem.rows > 64 and _programs(problem, 128, width) > 2 * MULTIPROCESSORS
+    return Tile(128 if is_tall else 64, width, min(keys, 32 if is_short else 64), 4, 3)
