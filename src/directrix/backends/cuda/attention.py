@@ -16,7 +16,7 @@ from ...ir.kernel import Kernel
 from ...ir.loops import Contract, Looping, Reduce, monoid
 from ...ir.scalar import Apply, Const, Scalar
 from .expressions import Emitter
-from .functions import EXP2, uncast
+from .instructions import EXP2, uncast
 from .products import TiledKernel, problem_of
 from .tiles import attention_tile
 

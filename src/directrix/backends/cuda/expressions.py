@@ -23,7 +23,7 @@ from ...passes.legalize import legalized
 from ...passes.mathlib.floats import round_to_even
 from ...passes.nest import flatten_axes
 from ..evaluator import Evaluator
-from .functions import Instruction
+from .instructions import Instruction
 
 _TEMPLATES = {
     "add": "{} + {}",

@@ -13,7 +13,7 @@ from ...ir.loops import Looping
 from ...passes.inline import contains
 from ...passes.legalize import legalized
 from .expressions import Emitter
-from .functions import approximated
+from .instructions import approximated
 
 _ALIGNMENT = 16
 
