@@ -141,14 +141,17 @@ BYTES, STRING = _Bytes(), _String()
 
 @dataclass
 class Vector(Type):
-    """Read as a tuple."""
+    """Read as a tuple. `require_length` may refuse it before any element is read."""
 
     element: Type
+    require_length: Callable[[int], None] | None = None
     default = ()
 
     def read(self, source: _Source, at: int) -> Any:
         size = self.element.size
         start, data = source.elements(at, size)
+        if self.require_length:
+            self.require_length(len(data) // size)
         source.spend(len(data) // size)
         if isinstance(self.element, Number):
             return tuple(number for (number,) in self.element.flags.packer_type.iter_unpack(data))

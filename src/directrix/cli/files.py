@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +23,8 @@ from ..runtime.signature import Port
 from ..runtime.values import unknown_name
 
 _AS_THE_MODEL_SAYS = Picture()
+# In an archive, these would cut an entry's name short, or lead out of the folder that it is unpacked into.
+_UNSAFE = re.compile(r"\0|\.(?=\.[/\\])")
 
 
 def _read_protobuf(path: Path, port: Port | None) -> Any:
@@ -139,5 +142,6 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     """Writes an .npz file. A sequence becomes NAME/0, NAME/1 and so on, and a map NAME/keys and NAME/values."""
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         for name, array in (entry for output in outputs.items() for entry in _entries(*output)):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+            safe = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
+            with archive.open(f"{safe}.npy", "w", force_zip64=True) as file:
                 np.save(file, array)

@@ -12,6 +12,7 @@ from typing import Any
 from .. import flat
 from ..flat import BYTES, FLOAT32, INT32, STRING, UINT32, UINT64, Record, Struct, Table, Union, Vector
 from ..ir.errors import Error, explaining
+from ..ir.limits import require_node_count
 from .abi import union_value
 from .descs import OperatorDesc
 from .enums import TensorDataType
@@ -61,7 +62,12 @@ CONSTANT = Table("ConstantNodeDesc", data=Union([CONSTANT_NAME, CONSTANT_DATA]))
 NODE = Table(
     "DmlGraphNode", desc=Union([OPERATOR, CONSTANT]), name=STRING, inputNames=Vector(STRING), outputNames=Vector(STRING)
 )
-GRAPH = Table("DmlGraphDesc", nodes=Vector(NODE), graphInputNames=Vector(STRING), graphOutputNames=Vector(STRING))
+GRAPH = Table(
+    "DmlGraphDesc",
+    nodes=Vector(NODE, require_node_count),
+    graphInputNames=Vector(STRING),
+    graphOutputNames=Vector(STRING),
+)
 
 
 def _tensor(record: Record) -> TensorDesc:

@@ -18,6 +18,9 @@ from .expr import Expr, Replace, substitute
 LARGEST_SIZE = 1 << 48
 # Heuristics take a symbolic size to be this, as its example says little about the values to come.
 TYPICAL_SIZE = 64
+# A size of more parts than this is too long to compute with, and is made a run-time argument instead.
+LONGEST_SIZE = 150
+_MOST_CHOICES = 12  # Each one doubles the work of a proof.
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "Mapping[Monomial, int]"
@@ -34,6 +37,17 @@ class Index(Expr):
     @cached_property
     def bounds(self) -> tuple[int, int]:
         return self._bounds()
+
+    @cached_property
+    def length(self) -> int:
+        """The parts that it takes to write out. Repeated ones count each time, so it can double at every step."""
+        return 1 + sum(child.length for child in self.children if isinstance(child, Index))
+
+    @cached_property
+    def choices(self) -> int:
+        """The minima and maxima among those parts."""
+        own = isinstance(self, Least | Greatest)
+        return own + sum(child.choices for child in self.children if isinstance(child, Index))
 
     @cached_property
     def is_nonnegative(self) -> bool:
@@ -392,7 +406,7 @@ def _divisions(size: Size) -> int:
 def _prove(size: Index) -> bool:
     """Shows `size >= 0` by replacing one atom at a time with its worst case."""
     low, high = size.bounds
-    if low >= 0 or high < 0:
+    if low >= 0 or high < 0 or size.choices > _MOST_CHOICES:
         return low >= 0
     if all(len(term) < 2 and all(type(getattr(atom, "extent", None)) is int for atom in term) for term in size.terms):
         return False  # The bounds of a sum of such axes are exact.

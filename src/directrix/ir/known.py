@@ -16,7 +16,7 @@ from .errors import Error
 from .expr import rewrite, substitute, walk
 from .graph import Constant, Load, Map, Tensor, loads
 from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
-from .index import LARGEST_SIZE, Size, flatten, greatest, least, points
+from .index import LARGEST_SIZE, LONGEST_SIZE, Size, flatten, greatest, least, points
 from .limits import MOST_SIZES
 from .loops import Contract, Looping, Reduce
 from .ratios import ratio_of
@@ -25,7 +25,6 @@ from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_in
 T = TypeVar("T")
 
 SMALL = 64  # Elements. Nothing larger is shape arithmetic.
-_LONGEST = 128  # Expressions in a formula. A longer one is left to a kernel.
 _DEEPEST = 16
 
 _ARITHMETIC: dict[str, Callable[..., Size]] = {
@@ -100,8 +99,10 @@ def _resolve(value: Scalar, depth: int) -> Scalar:
 
 
 def _is_formula(value: Scalar) -> bool:
-    parts = walk([value], lambda expr: isinstance(expr, Apply))
-    return all(isinstance(expr, Apply | Const | FromIndex) for expr in parts) and len(list(walk([value]))) <= _LONGEST
+    """A long one is left to a kernel."""
+    parts = list(walk([value], lambda expr: isinstance(expr, Apply)))
+    length = sum(expr.index.length if isinstance(expr, FromIndex) else 1 for expr in parts)
+    return all(isinstance(expr, Apply | Const | FromIndex) for expr in parts) and length <= LONGEST_SIZE
 
 
 def _worked_out(tensor: Tensor, position: Any, depth: int) -> Scalar | None:

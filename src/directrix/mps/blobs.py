@@ -13,7 +13,6 @@ import numpy as np
 from .. import flat
 from ..ir.dtypes import DType
 from ..ir.errors import Error, explaining
-from ..ir.limits import require_node_count
 from .checks import checked_shape, entry, leading_array
 from .schema import GRAPH, HEADER, IDENTIFIER, DataType, data_type
 
@@ -63,7 +62,6 @@ class Blob:
 
     def _check(self, graph: flat.Record, segment: memoryview) -> None:
         self.nodes: tuple[flat.Record, ...] = graph.mps_nodes
-        require_node_count(len(self.nodes))
         self.input_ids: tuple[int, ...] = graph.input_ids
         self.output_ids: tuple[int, ...] = graph.output_ids
         if any(node.operation is None for node in self.nodes):

@@ -112,7 +112,6 @@ class Method:
                         raise Error(f"a {value.kind} cannot hold a {self.values[item].kind}")
         if len(plan.chains) != 1:
             raise Error(f"it has {len(plan.chains)} chains of instructions, not one")
-        require_node_count(len(plan.chains[0].instructions))
         self.steps: list[Step] = []
         for number, instruction in enumerate(plan.chains[0].instructions):
             with explaining(f"instruction {number}"):

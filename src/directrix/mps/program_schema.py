@@ -7,6 +7,7 @@ import struct
 from ..flat import BOOL, BYTES, FLOAT64, INT8, INT32, INT64, STRING, UINT8, UINT32, UINT64, Table, Union, Vector
 from ..ir.dtypes import DType
 from ..ir.errors import Error
+from ..ir.limits import require_node_count
 
 # From byte 8: its identifier and length, the size of the FlatBuffer, and where segments start.
 EXTENDED_HEADER, EXTENDED_IDENTIFIER = struct.Struct("<8x4sIQQ"), b"eh00"
@@ -80,7 +81,12 @@ _PLAN = Table(
     inputs=_IDS,
     outputs=_IDS,
     chains=Vector(
-        Table("Chain", inputs=_IDS, outputs=_IDS, instructions=Vector(Table("Instruction", call=_INSTRUCTION)))
+        Table(
+            "Chain",
+            inputs=_IDS,
+            outputs=_IDS,
+            instructions=Vector(Table("Instruction", call=_INSTRUCTION), require_node_count),
+        )
     ),
     operators=Vector(Table("Operator", name=STRING, overload=STRING)),
     delegates=Vector(Table("Delegate", id=STRING, processed=Table("DataReference", location=INT8, index=UINT32))),

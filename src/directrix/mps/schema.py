@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..flat import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, STRING, UINT64, Table, Type, Union, Vector
 from ..ir.dtypes import DType
 from ..ir.errors import Error
+from ..ir.limits import require_node_count
 
 IDENTIFIER = b"MP00"
 HEADER = struct.Struct("<I4sQQ")  # Zero, the identifier, and the offset and size of the constants.
@@ -139,7 +140,7 @@ TENSOR = Table(
 GRAPH = Table(
     "Graph",
     version=STRING,
-    mps_nodes=Vector(NODE),
+    mps_nodes=Vector(NODE, require_node_count),
     mps_values=Vector(TENSOR),
     input_ids=Vector(INT32),
     output_ids=Vector(INT32),

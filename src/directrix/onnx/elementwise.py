@@ -16,8 +16,8 @@ from ..ir.index import ceil_div, greatest
 from ..ir.known import known_size
 from ..ir.scalar import Scalar, apply, as_scalar, from_index, maximum, minimum, select
 from ..ops import activations, functions
-from ..ops.elementwise import arithmetic, elementwise
-from ..ops.shapes import only_element
+from ..ops.elementwise import arithmetic, cast, elementwise
+from ..ops.shapes import only_element, require_one_type
 from .registry import choice, operator
 
 _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
@@ -46,10 +46,9 @@ _BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "PRelu": activations.leaky_relu,
 }
 _VARIADIC: dict[str, Callable[..., Scalar]] = {
-    "Sum": lambda *values: reduce(Scalar.__add__, values),
-    "Mean": lambda *values: reduce(Scalar.__add__, values) / len(values),
-    "Min": lambda *values: reduce(minimum, values),
-    "Max": lambda *values: reduce(maximum, values),
+    **dict.fromkeys(("Sum", "Mean"), Scalar.__add__),
+    "Min": minimum,
+    "Max": maximum,
 }
 
 
@@ -70,13 +69,22 @@ def _tuned(name: str, x: Tensor, **attributes: float) -> Tensor:
     return arithmetic(lambda value: function(value, *(defaults | attributes).values()), x)
 
 
+def _combined(name: str, first: Tensor, *rest: Tensor) -> Tensor:
+    """A pair at a time, so that fusion can cut a long list into kernels of a sensible size."""
+    require_one_type(first, *rest)
+    result = reduce(partial(elementwise, lambda a, b: _VARIADIC[name](a.widened(), b.widened())), rest, first)
+    if name == "Mean":
+        result = elementwise(lambda total: total.widened() / (1 + len(rest)), result)
+    return cast(result, first.dtype)
+
+
 def _register(name: str, function: Callable[..., Scalar]) -> None:
     if name in _UNARY:
         operator(name)(lambda x: arithmetic(function, x))
     elif name in _BINARY:
         operator(name)(lambda a, b: arithmetic(function, a, b))
     else:
-        operator(name)(lambda first, *rest: arithmetic(function, first, *rest))
+        operator(name)(partial(_combined, name))
 
 
 for _table in (_UNARY, _BINARY, _VARIADIC):

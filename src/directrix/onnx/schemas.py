@@ -51,7 +51,8 @@ def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
     schema = find_schema(node.op_type, domain, max(opset, _AHEAD_OF_TIME.get(node.op_type, 0)))
     if schema is None:
         raise Error(f"the operator does not exist in opset {opset}")
-    if not domain and find_schema(node.op_type, domain, max(opset, OLDEST_OPSET)).since_version != schema.since_version:
+    supported = find_schema(node.op_type, domain, max(opset, OLDEST_OPSET)) or schema
+    if not domain and supported.since_version != schema.since_version:
         raise Error(f"its form in opset {opset} is not supported; convert the model to opset {OLDEST_OPSET} or later")
     for formal, name in _with_formals(schema.inputs, [*node.input, *[""] * (schema.min_input - len(node.input))]):
         if not name and formal.option is not formal.option.Optional:

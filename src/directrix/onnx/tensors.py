@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from ..backends.memory import empty
 from ..ir.dtypes import Coding, DType, ElementType, element_type_of
 from ..ir.errors import Error, explaining
 from ..ir.limits import require_shape
@@ -95,7 +96,8 @@ def _dense(proto: onnx.TensorProto, read_file: ReadFile) -> np.ndarray:
 
 def _from_sparse(proto: onnx.SparseTensorProto, read_file: ReadFile) -> np.ndarray:
     values, positions = _dense(proto.values, read_file), _dense(proto.indices, read_file)
-    array = np.full(proto.dims, "" if values.dtype == object else 0, values.dtype)
+    array = empty(tuple(proto.dims), values.dtype)
+    array.fill("" if values.dtype == object else 0)
     array.flat[positions if positions.ndim == 1 else np.ravel_multi_index(tuple(positions.T), array.shape)] = values
     return array
 
@@ -104,7 +106,7 @@ def to_array(proto: onnx.TensorProto | onnx.SparseTensorProto, read_file: ReadFi
     try:
         require_shape(proto.dims)
         return _dense(proto, read_file) if isinstance(proto, onnx.TensorProto) else _from_sparse(proto, read_file)
-    except (ValueError, OverflowError, IndexError, MemoryError) as error:
+    except (ValueError, OverflowError, IndexError) as error:
         name = (proto if isinstance(proto, onnx.TensorProto) else proto.values).name
         raise Error(f"the data of the tensor {name!r} is truncated or damaged: {error}") from None
 

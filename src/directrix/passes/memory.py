@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 
 from ..ir.index import Size, ceil_div, greatest, typical
 from ..ir.kernel import Buffer, Kernel, Plan, Spread, Step, buffers_in, steps_in
@@ -20,6 +19,12 @@ class _Slot:
 
 def _bytes(buffer: Buffer) -> Size:
     return buffer.length * buffer.dtype.bytes
+
+
+def _largest(sizes: Sequence[Size]) -> Size:
+    """By halves, which keeps the formula shallow."""
+    half = len(sizes) // 2
+    return greatest(_largest(sizes[:half]), _largest(sizes[half:])) if half else sizes[0]
 
 
 def _take(vacant: list[_Slot], estimate: int) -> _Slot | None:
@@ -52,7 +57,7 @@ def _pack(steps: Sequence[Step], unplaced: set[Buffer], last: dict[Buffer, Step]
     end: Size = 0
     for slot in dict.fromkeys(homes.values()):
         offsets.update(dict.fromkeys(slot.tenants, end))
-        end = end + ceil_div(reduce(greatest, dict.fromkeys(map(_bytes, slot.tenants))), ALIGNMENT) * ALIGNMENT
+        end = end + ceil_div(_largest(list(dict.fromkeys(map(_bytes, slot.tenants)))), ALIGNMENT) * ALIGNMENT
     return offsets, end
 
 
