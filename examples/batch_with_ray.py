@@ -1,6 +1,6 @@
 """Reads the digit in each picture of a folder with Ray Data, on one machine or on a cluster.
 
-Needs `pip install 'ray[data]'`. Run it as `python batch_with_ray.py PICTURES RESULTS`, with RAY_ADDRESS set for a cluster.
+Needs `pip install 'ray[data]'`. Set RAY_ADDRESS to use a cluster.
 """
 
 import argparse

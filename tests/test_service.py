@@ -23,7 +23,7 @@ from programs import relative_error
 
 import directrix
 from directrix.backends import device as processors
-from directrix.backends.cpu.jit import llvm
+from directrix.backends.cpu.jit import Library, llvm
 from directrix.cli.files import write_outputs
 from directrix.runtime import variants
 from directrix.runtime.engine import thread_count
@@ -228,6 +228,28 @@ def test_memory_stays_flat_over_calls_and_shapes():
     x = normal(0, 1101)
     assert growth(lambda _: model.run({"x": x[:3]}), 100_000) < 10_000
     assert growth(lambda size: model.run({"x": x[: size + 1]}), 1000) < 10_000
+
+
+def test_code_that_each_call_needs_for_itself_does_not_pile_up(monkeypatch):
+    monkeypatch.setattr(variants, "_MOST_VARIANTS", 3)
+    model = directrix.load(from_text("(float[] x) => (float[] y) { y = Neg(x) }"), threads=1)
+    bound, x = model.context(), normal(0, 3)
+    bound.bind("x", x)
+    bound.bind("y", np.zeros_like(x))
+    bound.evaluate()
+
+    def libraries():
+        gc.collect()
+        return sum(type(each) is Library for each in gc.get_objects())
+
+    before = libraries()
+    for rank in range(2, 14):
+        assert np.array_equal(model.run({"x": np.ones([1] * rank, "f")})["y"], -np.ones([1] * rank))
+    assert model.compilations == 13
+    assert libraries() <= before + 3
+    x += 1
+    bound.evaluate()
+    np.testing.assert_array_equal(bound["y"], -x)
 
 
 @needs_proc

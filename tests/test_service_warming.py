@@ -90,7 +90,7 @@ def test_a_sample_settles_ranks_and_axes_and_leaves_sizes_free(device_name):
     text = """(float[] x, int64[2] shape, int64[1] axes) => (float[?] y) {
         r = Reshape(x, shape) y = ReduceMax<keepdims = 0>(r, axes) }"""
     model = directrix.load(from_text(text), device_name)
-    with pytest.raises(directrix.Error, match=r"give a sample.*rank of 'x'"):
+    with pytest.raises(directrix.Error, match=r"no sample was given.*rank of 'x'"):
         model.warm_up()
     model.warm_up({"x": normal(0, 24), "shape": [4, 6], "axes": [1]})
     before = model.compilations

@@ -78,7 +78,7 @@ class Engine:
         return f"ahead-{target.name}-{code_generator(target.name)}-{'half' if self._is_half else 'full'}"
 
     def note_compiled_ahead(self, target: Target) -> None:
-        if self.cache:
+        if self.cache and not self.cache.read(self._ahead(target)):
             self.cache.write(self._ahead(target), True)
 
     def target_on(self, device: Device) -> Target:

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Residence:
     def __init__(self, device: Device, weights: Weights) -> None:
         self.device, self._weights = device, weights
         self._blobs: dict[str, Memory] = {}
-        self._code: dict[Variant, Any] = {}
+        self._code: WeakKeyDictionary[Variant, Any] = WeakKeyDictionary()
 
     def code(self, variant: Variant) -> Any:
         return self._code.get(variant) or self._code.setdefault(variant, self.device.load(variant.executable.code))
@@ -47,7 +48,8 @@ class Residence:
 class Execution:
     def __init__(self, residence: Residence, threads: int) -> None:
         self._residence, self.queue = residence, residence.device.queue(threads)
-        self._frames: dict[Variant, tuple[memoryview, list[Action]]] = {}
+        self._frames: WeakKeyDictionary[Variant, tuple[memoryview, list[Action]]] = WeakKeyDictionary()
+        self._latest: Variant | None = None  # It keeps the code of the prepared actions alive.
         self._workspaces: dict[int, Memory] = {}
         self._running: memoryview | None = None
         self._messages: Sequence[str] = ()
@@ -101,7 +103,7 @@ class Execution:
         """
         executable, queue = variant.executable, self.queue
         frame, launchers = self._frames.get(variant) or self.load(variant)
-        self._running, self._messages, self.shortcut = frame, executable.messages, None
+        self._running, self._messages, self.shortcut, self._latest = frame, executable.messages, None, variant
         for slot in range(HEADER, len(sizes)):
             frame[slot] = sizes[slot]
         actions: list[Action] = []

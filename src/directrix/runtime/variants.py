@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # Compiling holds the GIL anyway.
 _compiling = hold_across_forks(threading.RLock())
+# Where each size or value needs code of its own, only so many of the latest variants are kept.
+_MOST_VARIANTS = 256
 
 
 def _function(formula: str) -> Callable[[Any], Any]:
@@ -104,16 +106,20 @@ class Variants:
                     if variant in self.ready:
                         return variant, sizes
                     if self.weights.recall(variant.executable.locations):
-                        self.ready.append(variant)
+                        self._admit(variant)
                         return variant, sizes
             variant = Variant(self._compile(arrays, progress, varies or self._has_varied))
             # The traced graph is cyclic, and holds every weight.
             if sum(blob.nbytes for blob in self.weights.blobs.values()) > 1 << 24:
                 gc.collect()
-            self.ready.append(variant)
+            self._admit(variant)
             sizes = variant.sizes_for(arrays)
             assert sizes is not None
             return variant, sizes
+
+    def _admit(self, variant: Variant) -> None:
+        # A new list, as other threads are searching the old one.
+        self.ready = [*self.ready, variant][-_MOST_VARIANTS:]
 
     @staticmethod
     def _is_generic_enough(variant: Variant, varies: Varies | None) -> bool:
@@ -121,10 +127,13 @@ class Variants:
         return varies is None or not any(varies(fact, value) for fact, value in pinned)
 
     def _read_cache(self) -> None:
-        if is_debugging():  # Only compiling shows the stages.
+        if self._cache is None or is_debugging():  # Only compiling shows the stages.
             return
-        for name in self._cache.names(self._prefix) if self._cache else ():
-            if self._cache and name not in self._cached and (executable := self._cache.read(name)):
+        known, self._cached = self._cached, {}
+        for name in self._cache.names(self._prefix)[-_MOST_VARIANTS:]:
+            if name in known:
+                self._cached[name] = known[name]
+            elif executable := self._cache.read(name):
                 self._cached[name] = Variant(executable)
 
     def _has_varied(self, fact: Fact, value: int) -> bool:

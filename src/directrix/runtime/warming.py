@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backends.device import Target
-from ..ir.errors import Error
+from ..ir.errors import Error, explaining
 from ..ir.index import LARGEST_SIZE
 from .devices import find_device
 from .engine import Engine, NeedsStages
@@ -75,7 +76,8 @@ class Warming:
         self._ports = self._signature.inputs + self._signature.overridable
         check_dimensions(fixed, self._ports)
         # Remembered, as a warm start would otherwise parse and trace the model only to be refused again.
-        self._refused: set[str] = (engine.cache and engine.cache.read("refused")) or set()
+        self._entry = f"refused-{target.name}"
+        self._refused: set[str] = (engine.cache and engine.cache.read(self._entry)) or set()
 
     def cover(self, samples: Sequence[Values]) -> None:
         known = len(self._refused)
@@ -87,35 +89,32 @@ class Warming:
         finally:
             self._engine.release()
         if self._engine.cache and len(self._refused) > known:
-            self._engine.cache.write("refused", self._refused)
+            self._engine.cache.write(self._entry, self._refused)
+
+    def _whole_or_staged(self, values: Values, cover: Callable[[bool], None]) -> None:
+        if not self._engine.needs_stages(values):
+            try:
+                return cover(False)
+            except NeedsStages:
+                self._engine.note_staged()
+        return cover(True)
 
     def _cover_given(self, inputs: Values) -> None:
         ports = {port.name: port for port in self._ports}
         values = {name: on_host(value) for name, value in as_inputs(ports, inputs, find_device("cpu")).items()}
         sample = _Sample(self._ports, values, self._fixed)
-        if not self._engine.needs_stages(values):
-            try:
-                return self._explore(sample, [sample.sizes], False)
-            except NeedsStages:
-                self._engine.note_staged()
-        return self._explore(sample, [sample.sizes], True)
+        self._whole_or_staged(values, partial(self._explore, sample, [sample.sizes]))
 
     def _cover_unaided(self) -> None:
-        required = [port for port in self._signature.inputs if port.required]
-        try:
+        required = self._engine.required
+        with explaining("with made-up inputs, as no sample was given"):
+            # Code that was traced without looking at any value serves them all.
             if not self._engine.is_staged:
                 with contextlib.suppress(NeedsStages):
-                    blanks = {port.name: _Blank(shape_for(port, self._fixed)) for port in required}
-                    return self._guess(blanks, False)
-            values = {port.name: made_up(port, self._fixed) for port in required}
-            if not self._engine.needs_stages(values):
-                try:
-                    return self._guess(values, False)
-                except NeedsStages:
-                    self._engine.note_staged()
-            return self._guess(values, True)
-        except Error as error:
-            raise Error(f"cannot compile for made-up inputs, so give a sample: {error}") from error.__cause__
+                    self._guess({name: _Blank(shape_for(port, self._fixed)) for name, port in required.items()}, False)
+                    return
+            values = {name: made_up(port, self._fixed) for name, port in required.items()}
+            self._whole_or_staged(values, partial(self._guess, values))
 
     def _guess(self, values: Values, is_staged: bool) -> None:
         sample = _Sample(self._ports, values, self._fixed)
