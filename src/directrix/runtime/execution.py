@@ -139,7 +139,8 @@ class Execution:
             return
         frame: Any = self._running
         status, count, new, ndarray = self._status, len(inputs), np.empty, np.ndarray
-        address, view = ctypes.addressof, ctypes.c_char.from_buffer
+        address = ctypes.addressof
+        view: Any = ctypes.c_char.from_buffer
         given = [(*_layout(*item), slot) for item, slot in zip(inputs.items(), executable.input_slots, strict=False)]
         made = [(*_layout(*item), each.slot) for item, each in zip(outputs.items(), executable.outputs, strict=False)]
 

@@ -54,7 +54,8 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
         )
     with np.errstate(all="ignore"):
         converted = array.astype(port.dtype)
-    if not (port.element_type.is_float or port.dtype.kind == "c") and not np.array_equal(array, converted):
+    is_rounded = port.element_type.is_float or port.dtype.kind == "c"
+    if not (np.array_equal(np.isfinite(array), np.isfinite(converted)) if is_rounded else (array == converted).all()):
         raise Error(f"{port.name!r} takes {port.element_type}, which cannot hold the values given")
     return converted
 
@@ -140,6 +141,8 @@ def as_array(port: Port, value: Any, device: Device) -> Array:
     if type(value) is np.ndarray or (type(value) is DeviceArray and value.device is device):
         array = value
     elif isinstance(value, np.ndarray | np.generic):
+        if np.any(getattr(value, "mask", False)):
+            raise Error(f"{port.name!r} was given masked elements; choose their values with `filled`")
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
         with explaining(f"cannot use the tensor given for {port.name!r}"):

@@ -29,7 +29,7 @@ _ATTRIBUTE_TYPES: dict[Any, int] = {
     list[str]: _PROTO.STRINGS,
     np.ndarray: _PROTO.TENSOR,
 }
-_REQUIRED = ...  # Unlike an object of our own, it is still itself after pickling.
+_REQUIRED: Any = ...  # Unlike an object of our own, it is still itself after pickling.
 _MIXED = "mixed"  # The label of edges that need not agree in type.
 _PACKAGE = str(Path(__file__).parents[2])
 
