@@ -34,7 +34,7 @@ RECORDED = {
     "bert": {1: 0.530, 32: 2.68},
     "minilm-export": {1: 0.206, 32: 0.714},
 }
-# The tiles were fitted to the models above, and not to these.
+# The tiles were fitted to the times of the models above, and not of these.
 UNTUNED = (
     Workload("convnext", pictures, "ConvNextForImageClassification", (("num_labels", 1000),)),
     Workload("regnet", pictures, "RegNetForImageClassification", (("num_labels", 1000),)),

@@ -72,18 +72,12 @@ def without_idle_round(kernels: list[Kernel]) -> list[list[Kernel]]:
 def as_sibling(first: Kernel, other: Kernel) -> tuple[Store, ...] | None:
     """The stores of `other` in terms of `first`, if their products differ only in the buffer of the right operand."""
     a, b = first.product, other.product
-    if (
-        a is None
-        or b is None
-        or not isinstance(a.right, Read)
-        or not isinstance(b.right, Read)
-        or a.dtype is not b.dtype
-    ):
+    if not (a and b and isinstance(a.right, Read) and isinstance(b.right, Read)):
         return None
     axes = dict(zip(other.grid + b.axes, first.grid + a.axes, strict=True))
-    if a.right.dtype is not b.right.dtype or any(theirs.extent != ours.extent for theirs, ours in axes.items()):
+    if any(theirs.extent != ours.extent for theirs, ours in axes.items()):
         return None
-    if (a.right.buffer.contents is None) != (b.right.buffer.contents is None):
+    if len({(each.dtype, read.dtype, read.buffer.contents is None) for each, read in ((a, a.right), (b, b.right))}) > 1:
         return None
     if any(isinstance(read, Read) and read.buffer is a.right.buffer for read in walk([a.left])):
         return None
@@ -164,7 +158,7 @@ class ProductKernel(TiledKernel):
         product: Any = kernel.product
         (batch, row, column), (tap, depth) = kernel.grid, product.axes
 
-        # Triton 3.6 races when the copy engine feeds a product whose other operand is computed in registers.
+        # With the copy engine, Triton 3.6 gave wrong results when the other operand was computed in registers.
         is_direct = isinstance(product.left, Read) and isinstance(product.right, Read)
         # The engine takes no empty array, and a product over no depth still runs.
         has_depth = isinstance(points(product.axes), int)
@@ -172,11 +166,9 @@ class ProductKernel(TiledKernel):
 
         def described(access: Any, block: dict[Axis, int]) -> Descriptor | None:
             is_plain = copies and access.when is TRUE and getattr(access, "previous", None) is None
-            return (
-                Descriptor.of(access.buffer, access.offset, block)
-                if is_plain and access.buffer.dtype.is_float
-                else None
-            )
+            if not is_plain or not access.buffer.dtype.is_float:
+                return None
+            return Descriptor.of(access.buffer, access.offset, block)
 
         self.left = described(product.left, {batch: 1, tap: 1, row: tile.height, depth: tile.depth})
         self.right = described(product.right, {batch: 1, tap: 1, column: tile.width, depth: tile.depth})

@@ -10,6 +10,7 @@ from ...ir.expr import free, substitute, walk
 from ...ir.index import Axis, Shape, Size, nonnegative, slope
 from ...ir.kernel import Buffer, Kernel, Read
 from ...ir.loops import Looping
+from ...ir.scalar import Lookup
 from ...passes.inline import contains
 from ...passes.legalize import legalized
 from .expressions import Emitter
@@ -36,8 +37,8 @@ class Descriptor:
         if axes[-2:] != tuple(block)[-2:] or strides[-1] != 1 or None in strides or not free(*strides).isdisjoint(axes):
             return None
         start = substitute(offset, dict.fromkeys(axes, 0))
-        steps = (size * buffer.dtype.bytes for size in (start, *strides[:-1]))
-        if not all(nonnegative(step) and step % _ALIGNMENT == 0 for step in steps):
+        steps = (size * buffer.dtype.bytes for size in (start, axes[-1].extent, *strides[:-1]))
+        if contains([offset], Lookup) or not all(nonnegative(step) and step % _ALIGNMENT == 0 for step in steps):
             return None
         return Descriptor(buffer, start, axes, strides, tuple(block[axis] for axis in axes))
 
