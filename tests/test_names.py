@@ -1,7 +1,9 @@
 """Names from a model stay text: on the terminal, in generated code, in reports and in files."""
 
 import json
+import os
 import re
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -72,3 +74,9 @@ def test_no_name_reaches_gpu_source(monkeypatch, capsys):
     directrix.load(_named("unmistakable")).compile("cuda:90")
     program, source = capsys.readouterr().err.split("==== triton", 1)
     assert "unmistakable" in program and "unmistakable" not in source
+
+
+def test_a_terminal_that_has_only_ascii(tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(_named("café").SerializeToString())
+    command = [sys.executable, "-m", "directrix", "info", path]
+    assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})

@@ -21,6 +21,7 @@ def _run(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         _run(sys.argv[1:])
     except Error as error:

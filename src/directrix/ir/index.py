@@ -20,7 +20,7 @@ LARGEST_SIZE = 1 << 48
 TYPICAL_SIZE = 64
 # A size of more parts than this is too long to compute with, and is made a run-time argument instead.
 LONGEST_SIZE = 150
-_MOST_CHOICES = 12  # Each one doubles the work of a proof.
+_MOST_CHOICES = 20  # Each one may double the work of a proof.
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "Mapping[Monomial, int]"

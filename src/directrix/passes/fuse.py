@@ -47,16 +47,18 @@ class Site(NamedTuple):
         return nonnegative(self.load.tensor.size - points(axes))
 
 
-def _sites(reader: Node, tensor: Tensor) -> list[Site]:
-    def search(roots: Any, scope: frozenset[Axis], loop: Looping | None) -> Iterator[Site]:
-        for expr in walk(roots, lambda expr: not isinstance(expr, Looping)):
-            if isinstance(expr, Load) and expr.tensor is tensor:
-                yield Site(reader, expr, scope, loop)
-            elif isinstance(expr, Looping):
-                inner = expr.free & scope | {axis for axis in expr.binds() if isinstance(axis, Axis)}
-                yield from search(expr.children, inner, expr)
+def _loads_of(tensor: Tensor, roots: Any, scope: frozenset[Axis], loop: Looping | None) -> Iterator[Any]:
+    for expr in walk(roots, lambda expr: not isinstance(expr, Looping)):
+        if isinstance(expr, Load) and expr.tensor is tensor:
+            yield expr, scope, loop
+        elif isinstance(expr, Looping):
+            inner = expr.free & scope | {axis for axis in expr.binds() if isinstance(axis, Axis)}
+            yield from _loads_of(tensor, expr.children, inner, expr)
 
-    return list(dict.fromkeys(search(reader.expressions(), _axes_of(reader), None)))
+
+def _sites(reader: Node, tensor: Tensor) -> list[Site]:
+    found = dict.fromkeys(_loads_of(tensor, reader.expressions(), _axes_of(reader), None))
+    return [Site(reader, *each) for each in found]
 
 
 def _takes_product(site: Site) -> bool:
