@@ -16,7 +16,7 @@ from directrix.onnx.importer import OnnxModel
 
 
 def model_work(path: Path, feeds: dict[str, np.ndarray]) -> tuple[int, int]:
-    """The operations in a model's products, with four on bytes as one, and the bytes of their weights and its inputs."""
+    """The operations in a model's products, four on bytes being one, and the bytes of their weights and its inputs."""
     model = OnnxModel(
         memoryview(path.read_bytes()), str(path), lambda name: memoryview((path.parent / name).read_bytes())
     )

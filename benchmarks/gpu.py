@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from models import FOLDER, WORKLOADS, Workload, pictures, tokens
+from models import FOLDER, WORKLOADS, Workload, decoder, pictures, tokens
 from timing import geometric_mean, medians, print_header, print_row, relative_error
 
 import directrix
@@ -36,11 +36,12 @@ RECORDED = {
 }
 # The tiles were fitted to the times of the models above, and not of these.
 UNTUNED = (
-    Workload("convnext", pictures, "ConvNextForImageClassification", (("num_labels", 1000),)),
+    WORKLOADS["convnext"],
     Workload("regnet", pictures, "RegNetForImageClassification", (("num_labels", 1000),)),
     Workload("gpt2-prompt", lambda: tokens(128), "GPT2Model", (("use_cache", False),)),
 )
 MODELS = {name: WORKLOADS[name] for name in RECORDED} | {workload.name: workload for workload in UNTUNED}
+DECODER = decoder("gpt2-seeded", "GPT2LMHeadModel", 12, 12, 64)
 
 FIRST_RESULT = """
 import sys, time, numpy
@@ -144,6 +145,10 @@ def compare(case: Case, compiles: bool) -> tuple[float | None, bool]:
     return ratio, error <= (2 * peer_error if case.is_half else TOLERANCE)
 
 
+def _decoder(folder: Path) -> Path:
+    return DECODER.path(folder, True)
+
+
 def _free_minilm(folder: Path) -> Path:
     return WORKLOADS["minilm-export"].path(folder, True)
 
@@ -185,6 +190,25 @@ def changing_inputs(folder: Path) -> bool:
     )
 
 
+@torch.no_grad()
+def decoding(folder: Path) -> bool:
+    """GPT-2 in float16 on one token after 127, with its cache on the device."""
+    half = {key: x.astype(np.float16) if x.dtype.kind == "f" else x for key, x in DECODER.feeds().items()}
+    module, inputs = DECODER.module().cuda().half(), _on_device(half)
+    model = directrix.load(DECODER.path(folder, True), "cuda")
+    context, expected = model.context(), module(*inputs.values())
+    outputs = {
+        port.name: torch.empty_like(x, memory_format=torch.contiguous_format)
+        for port, x in zip(model.outputs, expected, strict=True)
+    }
+    for key, value in {**inputs, **outputs}.items():
+        context.bind(key, value)
+    calls = {"ours": context.evaluate, "eager": _synchronized(lambda: module(*inputs.values()))}
+    print_header("float16", "Directrix", "PyTorch eager")
+    print_row(["GPT-2, one token", *(1000 * seconds for seconds in medians(calls, 3, 0.05, pause=0.02).values())])
+    return relative_error(outputs["output"].float().cpu(), expected[0].float().cpu()) < 1e-2
+
+
 def speed(cases: list[Case], compiled: list[str]) -> list[Case]:
     """The cases whose results are outside the tolerance."""
     print("Medians in ms; errors against PyTorch in float32\n")
@@ -202,7 +226,7 @@ def speed(cases: list[Case], compiled: list[str]) -> list[Case]:
 
 
 def main() -> None:
-    parts = ["startup", "speed", "float32", "shapes"]
+    parts = ["startup", "speed", "float32", "shapes", "decoding"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
@@ -213,9 +237,10 @@ def main() -> None:
     parts, folder = arguments.parts, arguments.folder
     halves = [Case(name, batch, True, folder) for batch in arguments.batches for name in arguments.models]
     singles = [Case(name, 1, False, folder) for name in arguments.models if name in RECORDED and "float32" in parts]
-    with ProcessPoolExecutor(len(halves + singles) + 1, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+    with ProcessPoolExecutor(len(halves + singles) + 2, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         exports = [pool.submit(case.path) for case in halves + singles]
         exports += [pool.submit(_free_minilm, folder)] if "shapes" in parts else []
+        exports += [pool.submit(_decoder, folder)] if "decoding" in parts else []
         for export in exports:
             export.result()
     torch.backends.cudnn.allow_tf32 = False
@@ -229,6 +254,8 @@ def main() -> None:
         print()
         if "shapes" in parts and not changing_inputs(folder):
             sys.exit("MiniLM on changing inputs is outside the tolerance")
+        if "decoding" in parts and not decoding(folder):
+            sys.exit("GPT-2's decoding step is outside the tolerance")
         if wrong:
             sys.exit(f"outside the tolerance: {[case[:3] for case in wrong]}")
 

@@ -35,7 +35,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -47,7 +47,7 @@ _VERSIONED, _FLAGS_OFFSET, _TENSOR_OFFSET, _READ_ONLY = b"dltensor_versioned", 2
 def _open(capsule: Any) -> tuple[_DLTensor, bool]:
     """The tensor in a capsule, and whether it may be written."""
     name = _capsule_name(capsule)
-    start = _capsule_pointer(capsule, name)
+    start = capsule_pointer(capsule, name)
     if name != _VERSIONED:
         return _DLTensor.from_address(start), True
     flags = ctypes.c_uint64.from_address(start + _FLAGS_OFFSET).value

@@ -21,7 +21,7 @@ from ..ir.index import Size, total
 from ..ir.scalar import TRUE, Scalar, apply, from_index, maximum, select
 from . import reductions
 from .elementwise import arithmetic, cast, elementwise
-from .linear import matmul
+from .linear import matmul, weighted_sums
 from .movement import expand, move_axis, reshape, split
 from .shapes import require_rank, require_shape
 
@@ -122,5 +122,5 @@ def mix(weights: Tensor, value: Tensor, lengths: Tensor | None = None) -> Tensor
         value = tabulate(
             cache.shape, lambda *at: select(from_index(at[2]) < lengths[at[0]].to(DType.INT64), cache[at], 0)
         )
-    mixed = matmul(_by_group(cast(weights, value.dtype), value), value)
+    mixed = weighted_sums(_by_group(weights, value), value)
     return reshape(mixed, (*weights.shape[:3], value.shape[3]))

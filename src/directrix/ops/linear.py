@@ -22,21 +22,27 @@ def accumulator(dtype: DType) -> DType:
 def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     """As NumPy's: leading axes broadcast, and a vector counts as one row or column."""
     require_one_type(a, b)
+    return weighted_sums(a, b, dtype)
+
+
+def weighted_sums(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+    """`matmul` for an `a` that may be wider than `b`. It is rounded only on machines that multiply in `b`'s type."""
     for name, operand in (("the first operand", a), ("the second operand", b)):
         require_rank(operand, name, 1)
     if b.rank == 1:
-        return squeeze(matmul(a, unsqueeze(b, [1]), dtype), [-1])
+        return squeeze(weighted_sums(a, unsqueeze(b, [1]), dtype), [-1])
     if a.rank == 1:
-        return squeeze(matmul(unsqueeze(a, [0]), b, dtype), [-2])
+        return squeeze(weighted_sums(unsqueeze(a, [0]), b, dtype), [-2])
     if not equal(a.shape[-1], b.shape[-2]):
         raise Error(f"cannot multiply {shown(a.shape)} by {shown(b.shape)}")
     batch, depth = broadcast_shapes(a.shape[:-2], b.shape[:-2]), simpler(a.shape[-1], b.shape[-2])
+    wide = accumulator(b.dtype)
 
     def element(*at: Size) -> Scalar:
         *outer, row, column = at
         in_a, in_b = (broadcast_position(operand.shape[:-2], batch, outer) for operand in (a, b))
-        summed = contract([depth], lambda k: (a[(*in_a, row, k)], b[(*in_b, k, column)]), accumulator(a.dtype))
-        return summed.to(dtype or a.dtype)
+        summed = contract([depth], lambda k: (a[(*in_a, row, k)].to(b.dtype), b[(*in_b, k, column)]), wide)
+        return summed.to(dtype or b.dtype)
 
     return tabulate((*batch, a.shape[-2], b.shape[-1]), element)
 

@@ -233,6 +233,7 @@ def schedule(product: Product, exprs: Exprs, layouts: Layouts, machine: Machine,
         in_word, is_packed = (_ready_words(product, layouts, width, stage),), False
     elif width:
         product.left, product.right = product.left.to(loop.dtype), product.right.to(loop.dtype)
+        product.left = _unrounded(product.left) if loop.left.dtype is DType.FLOAT16 else product.left
         _ready_left(product, layouts, width, stage)
 
     summed = layouts.by_stride([axis for axis in product.contraction.axes if axis not in in_word], [product.left])

@@ -60,9 +60,7 @@ class Storage:
             if isinstance(node, Scatter | Loop):
                 operands = tuple(
                     tensor
-                    if tensor in first
-                    and last_use[tensor] is node
-                    and _may_overwrite(node, tensor)
+                    if tensor in first and last_use[tensor] is node and _may_overwrite(node, tensor)
                     else copied(tensor, node.origin)
                     for tensor in node.operands()
                 )

@@ -6,7 +6,7 @@ import ctypes
 from functools import cache
 from typing import Any
 
-from ..arrays import _capsule_pointer
+from ..arrays import capsule_pointer
 from .driver import cuda
 
 _CurrentStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
@@ -28,7 +28,7 @@ def _current_stream(kind: Any) -> Any:
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":
         return None
-    table = _Exchange.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    table = _Exchange.from_address(capsule_pointer(capsule, b"dlpack_exchange_api"))
     return table.current_work_stream if table.major == 1 else None
 
 
