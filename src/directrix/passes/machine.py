@@ -26,7 +26,10 @@ class Machine(Protocol):
 
     @property
     def cache_bytes(self) -> int | None:
-        """The memory that one thread has close at hand, on a machine whose threads take whole tiles of work."""
+        """The memory that one thread has close at hand, on a machine whose threads take whole tiles of work.
+
+        With 0, nothing gains from sharing a kernel or a tile, so each node is lowered alone.
+        """
 
     @property
     def byte_activations(self) -> DType | None:

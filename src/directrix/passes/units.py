@@ -24,6 +24,9 @@ def _chained(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterato
 
 def units(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
     """Each must be lowered before the next is asked for, as the grouping depends on the layouts chosen so far."""
+    if cache_bytes == 0:
+        yield from block.nodes
+        return
     held: Nest | None = None  # It waits to see whether the next nest can join it.
     uses = block.uses()
     for unit in _chained(block, layouts, cache_bytes):
