@@ -325,10 +325,20 @@ def test_a_programs_own_handler_gets_the_first_ctrl_c_to_itself():
     assert in_children(child) == [0]
 
 
-@pytest.mark.parametrize("reports", [0, 1])
-def test_ctrl_c_stops_a_compile_and_leaves_the_model_usable(reports):
+def interrupt():
+    signal.raise_signal(signal.SIGINT)
+
+
+def interrupt_a_finalizer():
+    weakref.finalize(set(), interrupt)
+    for _ in range(500):  # The rest of a long compile.
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(("reports", "action"), [(0, interrupt), (1, interrupt), (1, interrupt_a_finalizer)])
+def test_ctrl_c_stops_a_compile_and_leaves_the_model_usable(reports, action):
     model, countdown = directrix.load(LAYER), iter(range(reports, -99, -1))
-    model.on_progress(lambda *_: next(countdown) == 0 and signal.raise_signal(signal.SIGINT))
+    model.on_progress(lambda *_: next(countdown) == 0 and action())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

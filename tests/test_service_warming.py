@@ -100,6 +100,12 @@ def test_a_sample_settles_ranks_and_axes_and_leaves_sizes_free(device_name):
     assert model.compilations == before
 
 
+def test_made_up_axes_are_not_passed_off_as_warm():
+    model = directrix.load(from_text("(float[n, 3] x, int64[1] axes) => (float[?, ?] y) { y = ReduceMax(x, axes) }"))
+    with pytest.raises(directrix.Error, match=r"no sample.*values of its integer inputs"):
+        model.warm_up()
+
+
 def test_a_classifier_with_maps_for_results_warms_up_unaided(device_name):
     proto = from_text(f"(float[n, 3] x) => (seq(map(int64, float)) y) {{ p = Softmax(x) {ZIP_MAP} }}")
     proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))

@@ -6,9 +6,12 @@ a model compiles at most once more for each of its free dimensions.
 
 from __future__ import annotations
 
+import _thread
 import gc
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +33,23 @@ if TYPE_CHECKING:
 _compiling = hold_across_forks(threading.RLock())
 # Where each size or value needs code of its own, only so many of the latest variants are kept.
 _MOST_VARIANTS = 256
+
+
+@contextmanager
+def _heeding_ctrl_c() -> Iterator[None]:
+    """Python drops an exception that lands in a finalizer, and compiling runs millions of those."""
+
+    def hook(dropped: Any) -> None:
+        if dropped.exc_type is KeyboardInterrupt:
+            _thread.start_new_thread(_thread.interrupt_main, ())  # From here it would be dropped again.
+        else:
+            previous(dropped)
+
+    previous, sys.unraisablehook = sys.unraisablehook, hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
 
 
 def _function(formula: str) -> Callable[[Any], Any]:
@@ -99,7 +119,7 @@ class Variants:
         self, arrays: Sequence[Any], progress: Progress, varies: Varies | None = None
     ) -> tuple[Variant, list[int]]:
         """The variant for `arrays`, from the cache or the compiler. With `varies`, it is at least that generic."""
-        with _compiling:
+        with _compiling, _heeding_ctrl_c():
             self._read_cache()
             for variant in (*self.ready, *self._cached.values()):
                 if (sizes := variant.sizes_for(arrays)) is not None and self._is_generic_enough(variant, varies):

@@ -115,6 +115,8 @@ class Warming:
                     return
             values = {name: made_up(port, self._fixed) for name, port in required.items()}
             self._whole_or_staged(values, partial(self._guess, values))
+            if not self._engine.is_staged:
+                raise Error("the values of its integer inputs decide the model's code")
 
     def _guess(self, values: Values, is_staged: bool) -> None:
         sample = _Sample(self._ports, values, self._fixed)
