@@ -100,6 +100,15 @@ def test_a_sample_settles_ranks_and_axes_and_leaves_sizes_free(device_name):
     assert model.compilations == before
 
 
+def test_sizes_that_strides_do_not_bring_down_to_one():
+    text = "(float[1, 1, n] x) => (float[] y) { p = MaxPool<kernel_shape = [1], strides = [256]>(x) y = Squeeze(p) }"
+    model = directrix.load(from_text(text))
+    model.warm_up()
+    before = model.compilations
+    assert [model.run({"x": normal(0, 1, 1, n)})["y"].shape for n in (9, 700)] == [(), (3,)]
+    assert model.compilations == before
+
+
 def test_made_up_axes_are_not_passed_off_as_warm():
     model = directrix.load(from_text("(float[n, 3] x, int64[1] axes) => (float[?, ?] y) { y = ReduceMax(x, axes) }"))
     with pytest.raises(directrix.Error, match=r"no sample.*values of its integer inputs"):

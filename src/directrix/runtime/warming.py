@@ -91,7 +91,7 @@ class Warming:
         if self._engine.cache and len(self._refused) > known:
             self._engine.cache.write(self._entry, self._refused)
 
-    def _whole_or_staged(self, values: Values, cover: Callable[[bool], None]) -> None:
+    def _whole_or_staged(self, values: Values, cover: Callable[[bool], object]) -> object:
         if not self._engine.needs_stages(values):
             try:
                 return cover(False)
@@ -123,15 +123,19 @@ class Warming:
         count = len(sample.sizes)
         starts = [tuple(_EXAMPLE_SIZE * (at + 1) for at in range(count)), (_EXAMPLE_SIZE,) * count, (1,) * count]
         # Running, unlike tracing, costs more as sizes grow.
-        self._explore(sample, starts[::-1] if is_staged else starts, is_staged)
+        start = self._explore(sample, starts[::-1] if is_staged else starts, is_staged)
+        if all(isinstance(value, _Blank) for value in values.values()):
+            # Strides may have brought all of those sizes down to 1, which real ones are not.
+            self._accepts(sample.at([_EXAMPLE_SIZE * size for size in start], False), False)
 
-    def _explore(self, sample: _Sample, starts: Sequence[tuple[int, ...]], is_staged: bool) -> None:
-        """Goes on from the first of `starts` that the model accepts."""
+    def _explore(self, sample: _Sample, starts: Sequence[tuple[int, ...]], is_staged: bool) -> tuple[int, ...]:
+        """Goes on from the first of `starts` that the model accepts, and returns it."""
         start = next((sizes for sizes in starts[:-1] if self._accepts(sample.at(sizes, is_staged), is_staged)), None)
         if start is None:
             self._attempt(sample.at(start := starts[-1], is_staged), is_staged)
         for sizes in dict.fromkeys(itertools.islice(variations(start), _MOST_VARIATIONS)):
             self._accepts(sample.at(sizes, is_staged), is_staged)
+        return start
 
     def _accepts(self, values: Values, is_staged: bool) -> bool:
         key = None if is_staged else _digest(values)
