@@ -55,6 +55,8 @@ def _changed_attribute(node, choose):
     if not node.attribute:
         return
     attribute = choose.choice(node.attribute)
+    if choose.random() < 0.1:
+        attribute.type = choose.choice([attribute.INT, attribute.FLOAT, attribute.STRING, attribute.INTS])
     attribute.i, attribute.f = choose.choice(INTEGERS), choose.choice(FLOATS)
     attribute.s = choose.choice([attribute.s, b"", b"\xff", attribute.s[1:], attribute.s + b",i"])
     for items, values in ((attribute.ints, INTEGERS), (attribute.floats, FLOATS), (attribute.strings, [b""])):

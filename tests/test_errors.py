@@ -153,3 +153,17 @@ def test_external_data_stays_inside_the_models_folder(tmp_path):
             directrix.load(folder / "model.onnx").run({"x": [1, 2]})
     with pytest.raises(directrix.Error, match="loaded by its path"):
         directrix.load(model)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('SkipLayerNormalization(a, "", a)', "the input skip is required"),
+        ('FusedConv(a, "")', "the input w is required"),
+        ('QuickGelu<alpha = "one">(a)', "'alpha' must be of type float"),
+        ("FusedConv<strides = 2>(a, a)", "'strides' must be of type"),
+    ],
+)
+def test_operators_that_onnx_has_no_schema_for(node, message):
+    with pytest.raises(directrix.Error, match=message):
+        directrix.load(_graph(f"y = com.microsoft.{node}")).run({"a": normal(0, 2, 3), "b": normal(0, 4, 5)})

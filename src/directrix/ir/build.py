@@ -14,7 +14,7 @@ from .expr import free, serials
 from .graph import Block, Branch, Check, Constant, Loop, Map, Measure, Node, Scatter, Sort, Tensor
 from .guards import Undecidable, equal, shown
 from .index import LARGEST_SIZE, LONGEST_SIZE, Axis, Size, Symbol, least
-from .limits import require_shape
+from .limits import require_allowed_shape
 from .loops import open_axes
 from .scalar import TRUE, Const, Scalar, to_index
 
@@ -158,7 +158,7 @@ def labelled(origin: str) -> Iterator[list[Any]]:
     yield results
     for tensor in results:
         if isinstance(tensor, Tensor):
-            require_shape([size if isinstance(size, int) else 1 for size in tensor.shape])
+            require_allowed_shape([size if isinstance(size, int) else 1 for size in tensor.shape])
             if any(not isinstance(size, int) and size.length > LONGEST_SIZE for size in tensor.shape):
                 raise Undecidable("the formula for its shape has grown too long; give its inputs fixed sizes")
     for node in Block((), traced_nodes(results, start), ()).every_node():

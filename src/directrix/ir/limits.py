@@ -20,13 +20,13 @@ MOST_SIZES = 1 << 14  # In a tensor that lists sizes or axes, whose elements are
 _QUOTAS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def require_rank(rank: int) -> None:
+def require_allowed_rank(rank: int) -> None:
     if rank > HIGHEST_RANK:
         raise Error(f"a tensor may have {HIGHEST_RANK} dimensions, not {rank}")
 
 
-def require_shape(shape: Sequence[int]) -> None:
-    require_rank(len(shape))
+def require_allowed_shape(shape: Sequence[int]) -> None:
+    require_allowed_rank(len(shape))
     if min(shape, default=0) < 0:
         raise Error(f"the shape {list(shape)} has a negative size")
     if math.prod(filter(None, shape)) > MOST_ELEMENTS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -160,6 +161,8 @@ class Lookup(Atom):
 
 def const(value: Any, dtype: DType) -> Const:
     if dtype.is_integer:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise Error(f"{dtype} cannot hold {value}")
         return Const(dtype, (int(value) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest)
     if not dtype.is_float:
         return Const(dtype, bool(value))

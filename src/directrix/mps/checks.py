@@ -11,7 +11,7 @@ import numpy as np
 from ..flat import span
 from ..ir.dtypes import DType
 from ..ir.errors import Error
-from ..ir.limits import require_rank
+from ..ir.limits import require_allowed_rank
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def entry(items: Sequence[T], number: int, what: str) -> T:
 
 def checked_shape(sizes: Sequence[int], is_bound: bool = False) -> tuple[int, ...]:
     """An upper bound on a shape allocates nothing, so it may be of any size."""
-    require_rank(len(sizes))
+    require_allowed_rank(len(sizes))
     if min(sizes, default=0) < 0:
         raise Error(f"the shape {list(sizes)} has a negative size")
     if not is_bound and math.prod(filter(None, sizes)) > MOST_ELEMENTS:

@@ -134,8 +134,15 @@ def _fused_conv(
 
 
 @operator("FusedGemm", MICROSOFT)
-def _fused_gemm(*operands: Tensor | None, activation: str = "", **attributes: Any) -> list[Tensor]:
-    tuning = {name: attributes.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")}
+def _fused_gemm(
+    *operands: Tensor | None,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    **attributes: Any,
+) -> list[Tensor]:
+    tuning = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     y = _standard("Gemm", *operands, **attributes)
     if not activation:
         return y

@@ -8,7 +8,7 @@ import onnx
 
 from ..ir.dtypes import ElementType
 from ..ir.errors import Error, explaining
-from ..ir.limits import require_rank
+from ..ir.limits import require_allowed_rank
 from ..runtime.images import is_usable_as_image
 from ..runtime.signature import ImageFormat, Port, Signature
 from .tensors import any_element_type
@@ -20,7 +20,7 @@ def _port(name: str, declared: onnx.TypeProto) -> Port:
     match declared.WhichOneof("value"):
         case "tensor_type":
             tensor = declared.tensor_type
-            require_rank(len(tensor.shape.dim))
+            require_allowed_rank(len(tensor.shape.dim))
             sizes = (
                 dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
                 for dim in tensor.shape.dim

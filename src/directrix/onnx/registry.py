@@ -14,6 +14,7 @@ Either kind may also ask, by keyword, for `opset`, `outputs` (their number), its
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +35,12 @@ class NeedsHost(Exception):
     """The node being traced cannot be part of a tensor program."""
 
 
+def _is_of_type(value: Any, annotation: str) -> bool:
+    if item := re.fullmatch(r"(?:Sequence|list)\[(\w+)]", annotation):
+        return isinstance(value, list | tuple) and all(_is_of_type(each, item[1]) for each in value)
+    return isinstance(value, {"int": int, "float": int | float, "str": str}.get(annotation, object))
+
+
 @dataclass(frozen=True)
 class Implementation:
     function: Callable[..., Any]
@@ -41,6 +48,8 @@ class Implementation:
     downloads: bool = True
     # Without this, it is given only its graph attributes.
     takes_attributes: bool = True
+    # Whether its annotations stand in for a schema, where ONNX has none.
+    is_annotated: bool = False
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -50,7 +59,20 @@ class Implementation:
     def _wanted(self) -> list[str]:
         return [name for name in ("opset", "outputs", "node", "scope") if name in self.signature.parameters]
 
+    def _check(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+        parameters = self.signature.parameters
+        positional = [each for each in parameters.values() if each.kind <= each.VAR_POSITIONAL]
+        for parameter, value in zip(positional + positional[-1:] * len(inputs), inputs, strict=False):
+            if value is None and parameter.annotation in ("Tensor", "np.ndarray"):
+                raise Error(f"the input {parameter.name} is required")
+        for name in attributes.keys() & parameters.keys():
+            wanted = str(parameters[name].annotation).removesuffix(" | None")
+            if attributes[name] is not None and not _is_of_type(attributes[name], wanted):
+                raise Error(f"the attribute {name!r} must be of type {wanted}")
+
     def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], **context: Any) -> list[Any]:
+        if self.is_annotated and not ("node" in context and context["node"].schema):
+            self._check(inputs, attributes)
         named = attributes
         for name in self._wanted:
             named = named | {name: context[name]}
@@ -82,7 +104,7 @@ OPERATORS: dict[tuple[str, str], Operator] = {}
 def operator(name: str, domain: str = "", is_random: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
         entry = OPERATORS.setdefault((domain, name), Operator())
-        entry.traced, entry.is_random = Implementation(function), is_random
+        entry.traced, entry.is_random = Implementation(function, is_annotated=True), is_random
         return function
 
     return register
@@ -90,7 +112,7 @@ def operator(name: str, domain: str = "", is_random: bool = False) -> Callable[[
 
 def on_host(name: str, domain: str = "", downloads: bool = True) -> Callable[[F], F]:
     def register(function: F) -> F:
-        OPERATORS.setdefault((domain, name), Operator()).hosted = Implementation(function, downloads)
+        OPERATORS.setdefault((domain, name), Operator()).hosted = Implementation(function, downloads, is_annotated=True)
         return function
 
     return register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from ..ir.build import coded
 from ..ir.dtypes import Coding, ElementType, element_type_of
 from ..ir.errors import Error
 from ..ir.graph import Tensor
+from .registry import MICROSOFT
 from .tensors import type_code
 
 OLDEST_OPSET = 7
@@ -44,9 +46,18 @@ def _with_formals(formals: Sequence[Any], values: Sequence[Any]) -> Iterator[tup
     return ((formals[min(at, len(formals) - 1)], value) for at, value in enumerate(values) if formals)
 
 
+def _check_attribute_types(node: onnx.NodeProto, formals: Mapping[str, Any]) -> None:
+    for attribute in node.attribute:
+        if (formal := formals.get(attribute.name)) and attribute.type != formal.type.value:
+            raise Error(f"the attribute {attribute.name!r} must be of type {formal.type.name}")
+
+
 def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
     """The schema that the node was found to follow, or None if ONNX does not define its operator."""
     if not onnx.defs.has(node.op_type, domain):
+        # ONNX Runtime's variant of a standard operator hands its attributes on to that one.
+        if domain == MICROSOFT and onnx.defs.has(kind := re.sub("^(Fused|QLinear|Q)", "", node.op_type)):
+            _check_attribute_types(node, onnx.defs.get_schema(kind).attributes)
         return None
     schema = find_schema(node.op_type, domain, max(opset, _AHEAD_OF_TIME.get(node.op_type, 0)))
     if schema is None:
@@ -60,9 +71,7 @@ def checked_schema(node: onnx.NodeProto, domain: str, opset: int) -> Any:
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
             raise Error(f"there is no attribute {attribute.name!r} in opset {opset}")
-        wanted: Any = schema.attributes[attribute.name].type
-        if attribute.type != wanted.value:
-            raise Error(f"the attribute {attribute.name!r} must be of type {wanted.name}")
+    _check_attribute_types(node, schema.attributes)
     for name in schema.attributes.keys() - {attribute.name for attribute in node.attribute}:
         if schema.attributes[name].required:
             raise Error(f"the attribute {name!r} is required")

@@ -15,7 +15,7 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.index import Size
-from ..ir.limits import require_rank
+from ..ir.limits import require_allowed_rank
 from ..ir.scalar import Scalar, as_scalar
 from ..runtime.engine import NeedsStages
 from ..runtime.values import Items
@@ -129,7 +129,7 @@ class TracingScope(Scope):
             if OPAQUE in map(self.find, node.reads):
                 raise NeedsHost
             inputs = [self.values[name] if name else None for name in node.inputs]
-            require_rank(max((x.rank for x in inputs if isinstance(x, Tensor)), default=0))
+            require_allowed_rank(max((x.rank for x in inputs if isinstance(x, Tensor)), default=0))
             operator, schema = self._chosen(node, inputs)
             if operator and not operator.traced:
                 raise NeedsHost

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from ..backends.memory import empty
 from ..ir.dtypes import Coding, DType, ElementType, element_type_of
 from ..ir.errors import Error, explaining
-from ..ir.limits import require_shape
+from ..ir.limits import require_allowed_shape
 
 ReadFile = Callable[[str], memoryview]
 
@@ -104,7 +104,7 @@ def _from_sparse(proto: onnx.SparseTensorProto, read_file: ReadFile) -> np.ndarr
 
 def to_array(proto: onnx.TensorProto | onnx.SparseTensorProto, read_file: ReadFile) -> np.ndarray:
     try:
-        require_shape(proto.dims)
+        require_allowed_shape(proto.dims)
         return _dense(proto, read_file) if isinstance(proto, onnx.TensorProto) else _from_sparse(proto, read_file)
     except (ValueError, OverflowError, IndexError) as error:
         name = (proto if isinstance(proto, onnx.TensorProto) else proto.values).name

@@ -1,0 +1,135 @@
+"""Fetching intermediate tensors, the check mode, and DIRECTRIX_DEBUG."""
+
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_models import from_text, normal
+
+import directrix
+from directrix.cli import main
+from directrix.debugging import check, fetch
+from directrix.mps import GraphWriter
+from directrix.passes import fuse
+from directrix.passes.inline import absorb
+from directrix.passes.pipeline import STAGES
+from directrix.runtime.devices import find_target
+
+HERE = Path(__file__).parent
+W, X = normal(0, 8, 8), normal(1, 3, 8)
+LAYERS = from_text(
+    """(float[n, 8] x) => (float[n, 8] y) {
+        side = Abs(x)  a = MatMul(x, w)  b = Tanh(a)  c = Mul(b, side)  d = Softmax(c)  y = Add(d, a)
+    }""",
+    w=W,
+)
+SPOILED = from_text("(float[3] x) => (float[3] y) { a = Relu(x)  [logarithm] b = Log(a)  c = Mul(a, b)  y = Neg(c) }")
+
+
+def test_fetching_what_fusion_would_never_store(device_name):
+    found = fetch(LAYERS, {"x": X}, ["c", "b"], device=device_name)
+    assert list(found) == ["c", "b"]
+    np.testing.assert_allclose(found["b"], np.tanh(X @ W), atol=1e-5)
+    np.testing.assert_allclose(found["c"], np.tanh(X @ W) * abs(X), atol=1e-5)
+    assert list(fetch(LAYERS, {"x": X})) == ["side", "a", "b", "c", "d", "y"]
+    with pytest.raises(directrix.Error, match="no tensor 'sides'; did you mean 'side'"):
+        fetch(LAYERS, {"x": X}, "sides")
+
+
+def test_fetching_host_values_from_before_a_node_that_fails():
+    text = """(int64[2] x) => (int64[2] y) {
+        words = Cast<to = 8>(x)  pair = SequenceConstruct(x, x)  places = NonZero(x)  y = Gather(x, x)
+    }"""
+    found = fetch(from_text(text), {"x": [0, 7]}, ["words", "pair", "places"])
+    assert [np.asarray(value).tolist() for value in found.values()] == [["0", "7"], [[0, 7], [0, 7]], [[1]]]
+
+
+def test_the_first_infinity_and_the_first_nan(device_name):
+    findings = check(SPOILED, {"x": [1, -1, 0]}, device=device_name)
+    assert list(map(str, findings)) == [
+        "Log 'logarithm': 'b' is infinite in 2 of 3 places, first at [1]",
+        "Mul 'c': 'c' is NaN in 2 of 3 places, first at [1]",
+    ]
+    assert check(SPOILED, {"x": [1, 2, 3]}, device=device_name) == []
+    assert [finding[:3] for finding in check(SPOILED, {"x": [1, np.nan, 3]})] == [("nan", "the input", "x")]
+
+
+def test_a_fault_that_only_fusion_shows_is_traced_to_its_node(monkeypatch, cache_folder, device_name):
+    def faulty(reader, producer):
+        if producer.origin == ("Tanh 'b'",):
+            producer = replace(producer, value=producer.value + 0.1)
+        return absorb(reader, producer)
+
+    assert check(LAYERS, {"x": X}, device=device_name, threads=1) == []
+    monkeypatch.setattr(fuse, "absorb", faulty)
+    shutil.rmtree(cache_folder)
+    assert [finding[:3] for finding in check(LAYERS, {"x": X}, device=device_name)] == [("difference", "Mul 'c'", "c")]
+
+
+def test_plain_execution_has_no_fast_path(monkeypatch, capsys):
+    text = "(float[1, 64, 28, 28] x) => (float[] y) { a = Conv(x, w)  b = Relu(a)  y = Neg(b) }"
+    proto, feeds = from_text(text, w=normal(0, 64, 64, 3, 3)), {"x": normal(1, 1, 64, 28, 28)}
+    monkeypatch.setenv("DIRECTRIX_DEBUG", "1")
+    assert check(proto, feeds) == []
+    optimised, plain = re.findall(r"==== plan\n(.*?)====", capsys.readouterr().err, re.DOTALL)
+    assert "contract" in optimised and "contract" not in plain
+    assert re.findall(r"# (.*)", plain) == [str([label]) for label in ("Conv 'a'", "Relu 'b'", "Neg 'y'")]
+    (finding,) = check(proto, feeds, tolerance=1e-9)
+    assert finding[:2] == ("difference", "Conv 'a'")
+
+
+def test_an_mps_graph():
+    graph = GraphWriter()
+    x, middle, y = graph.input([2], "float32"), graph.tensor([2], "float32"), graph.output([2], "float32")
+    graph.node("Sqrt", input1_id=x, output_id=middle)
+    graph.node("Neg", input1_id=middle, output_id=y)
+    assert fetch(graph.to_bytes(), {"input_0": [4, 9]}, f"tensor_{middle}")[f"tensor_{middle}"].tolist() == [2, 3]
+    (finding,) = check(graph.to_bytes(), {"input_0": [4, -9]})
+    assert finding[:3] == ("nan", "Sqrt (node 0)", f"tensor_{middle}")
+
+
+@pytest.mark.parametrize("name", ["cases/partial_three_blobs", "exports/conditional", "exports/loops", "exports/state"])
+def test_programs(name, device_name):
+    path = HERE / "mps" / f"{name}.pte"
+    arrays = {re.sub(r"^step0_", "", key): array for key, array in np.load(path.with_suffix(".npz")).items()}
+    feeds = {key: array for key, array in arrays.items() if key.startswith("input")}
+    assert check(path, feeds, device=device_name) == []
+    found = fetch(path, feeds, device=device_name)
+    assert all(re.fullmatch(r"(value|output|delegate_\d+/tensor)_\d+(@\d+)?", key) for key in found)
+    np.testing.assert_allclose(found["output_0"], arrays["output_0"], 1e-4, 1e-5)
+    assert any(key.startswith("value") for key in found)
+
+
+def test_from_the_command_line(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["directrix", *arguments, "-i", "x.npy"])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").write_bytes(SPOILED.SerializeToString())
+    np.save("x.npy", np.float32([1, -1, 2]))
+    status, printed = run("check", "model.onnx")
+    assert status == 1 and printed.startswith("infinity  Log 'logarithm'")
+    assert run("fetch", "model.onnx", "a", "-o", "a.npz") == (0, "a  float32[3]  1 0 2\n")
+    assert np.load("a.npz")["a"].tolist() == [1, 0, 2]
+    np.save("x.npy", np.float32([1, 1, 2]))
+    assert run("check", "model.onnx")[0] == 0
+
+
+def test_the_switch_prints_every_stage_even_with_a_warm_cache(monkeypatch, capsys):
+    monkeypatch.setenv("DIRECTRIX_DEBUG", "0")
+    directrix.load(LAYERS).run({"x": X})
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("DIRECTRIX_DEBUG", "1")
+    directrix.load(LAYERS).run({"x": X})
+    printed = capsys.readouterr().err
+    machine = find_target("cpu").machine()
+    titles = list(dict.fromkeys(re.findall(r"^==== (.*)", printed, re.MULTILINE)))
+    assert titles == ["traced", *(stage.__name__ for stage in (*STAGES, *machine.stages)), "plan", "llvm"]
+    assert "define void @segment0" in printed and "Softmax 'd'" in printed
