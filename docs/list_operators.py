@@ -6,9 +6,10 @@ from pathlib import Path
 
 import onnx
 
+import directrix.onnx.importer  # noqa: F401 (it fills the table)
 from directrix.directml.descs import OPERATORS as DIRECTML
 from directrix.directml.fields import fields_of
-from directrix.onnx.importer import OPERATORS as ONNX
+from directrix.onnx.registry import OPERATORS as ONNX
 from directrix.onnx.schemas import has_body
 
 PAGE = Path(__file__).with_name("operators.md")

@@ -6,23 +6,21 @@ import json
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
-from ..ir.dtypes import Coding
 from ..ir.errors import Error
 from ..loading import load
 from ..runtime.engine import thread_count
+from ..runtime.files import replacing
 from ..runtime.model import Model
-from ..runtime.signature import Port
-from ..runtime.values import unknown_name
+from ..runtime.samples import check_dimensions, made_up
 from .batches import model_inputs
 from .console import compile_progress, print_rows
-from .files import read_inputs, replacing
+from .files import read_inputs
 from .options import DeviceName, Dimensions, Inputs, Method, ModelPath, Precision, Threads, sizes_given
 from .results import described
 
@@ -33,32 +31,11 @@ Seconds = Annotated[float, typer.Option(min=0, help="How long to keep calling it
 _NAMED_NODES = 3
 
 
-def _sample(port: Port, sizes: dict[Any, int]) -> Any:
-    if port.item:
-        item = replace(port.item, shape=port.item.shape or ())
-        value = _sample(item, sizes)
-        if port.kind == "sequence":
-            return [value]
-        return {"a" if port.key_type is Coding.STRING else 1: value if item.item or item.shape else value.item()}
-    if port.shape is None:
-        raise Error(f"the rank of {port.name!r} is not declared; give it with --input")
-    shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in port.shape]
-    if port.element_type is Coding.STRING:
-        return np.full(shape, "1", object)
-    # Ones are valid as indices and as masks.
-    values = (
-        np.random.default_rng(0).standard_normal(shape, np.float32) if port.element_type.is_float else np.ones(shape)
-    )
-    return np.asarray(values, port.dtype)
-
-
 def _feeds(model: Model, inputs: list[str] | None, dimensions: list[str] | None) -> dict[str, Any]:
     sizes = sizes_given(dimensions)
-    names = [size for port in model.inputs for size in (port.item or port).shape or () if isinstance(size, str)]
-    for name in sizes.keys() - names:
-        raise unknown_name(name, "free dimension", dict.fromkeys(names))
+    check_dimensions(sizes, model.inputs)
     feeds = model_inputs(model, read_inputs(inputs or [], model.inputs))
-    feeds |= {port.name: _sample(port, sizes) for port in model.inputs if port.required and port.name not in feeds}
+    feeds |= {port.name: made_up(port, sizes) for port in model.inputs if port.required and port.name not in feeds}
     return feeds
 
 
