@@ -131,7 +131,7 @@ def _difference(found: Any, plain: Any, tolerance: float) -> str | None:
         if len(found) != len(plain):
             return f"has {len(found)} items, but {len(plain)} in plain execution"
         pairs = zip(*(each.values() if isinstance(each, dict) else each for each in (found, plain)), strict=True)
-        return next(filter(None, (_difference(*pair, tolerance) for pair in pairs)), None)
+        return next(filter(None, (_difference(a, b, tolerance) for a, b in pairs)), None)
     found, plain = np.asarray(found), np.asarray(plain)
     if found.shape != plain.shape:
         return f"has the shape {list(found.shape)}, but {list(plain.shape)} in plain execution"

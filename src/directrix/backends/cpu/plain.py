@@ -14,7 +14,7 @@ from .tiles import CpuMachine
 @dataclass(frozen=True)
 class _PlainMachine(CpuMachine):
     cache_bytes: int | None = 0
-    stages = ()
+    stages = ()  # type: ignore[assignment]
     gathers_slowly = False
 
     @property
