@@ -32,12 +32,15 @@ def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> Axis | None:
     if reads < _FEWEST_READS or typical(points(axes)) * reads < typical(source.tensor.size):
         return None
     looked_up = free(*(expr for expr in walk([value]) if isinstance(expr, Lookup)))
-    for axis in source.index:
-        if not isinstance(axis, Axis) or axis not in axes or typical(axis.extent) < _SHORTEST_AXIS:
-            continue
-        if looked_up.isdisjoint({axis}.union(*(fold.state_that_varies({axis}) for fold in folds))):
-            return None if layouts.stride(source, axis) == 1 else axis
-    return None
+    candidates = [
+        at for at in source.index if isinstance(at, Axis) and at in axes and typical(at.extent) >= _SHORTEST_AXIS
+    ]
+    shared = [
+        axis
+        for axis in candidates
+        if looked_up.isdisjoint({axis}.union(*(fold.state_that_varies({axis}) for fold in folds)))
+    ]
+    return shared[0] if shared and all(layouts.stride(source, axis) != 1 for axis in shared) else None
 
 
 def along_shared_axis(axes: Axes, value: Scalar, layouts: Layouts, stage: Callable[[Axes, Scalar], Tensor]) -> Scalar:

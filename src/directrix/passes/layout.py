@@ -79,7 +79,7 @@ class Layouts:
         """`value`, reading copies of the tensors through which `axis` takes long strides."""
         copies: dict[Tensor, tuple[list[int], Tensor]] = {}
         for load in loads([value]):
-            if load.tensor not in {*copies, *self.constants} and self.stride(load, axis) not in (1, None):
+            if load.tensor not in copies and self.stride(load, axis) not in (1, None):
                 order = sorted(range(load.tensor.rank), key=lambda dimension: moves(load.index[dimension], axis))
                 axes = tuple(map(Axis, load.tensor.shape))
                 copies[load.tensor] = order, stage(tuple(axes[at] for at in order), load.tensor[axes])
