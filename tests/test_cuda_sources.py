@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from onnx_models import from_text
 from programs import model_of
 from random_programs import RandomProgram
+
+import directrix
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs the extra [cuda]")
 
@@ -28,3 +31,11 @@ def test_values_under_the_interpreter(tests):
     command = [sys.executable, "-m", "pytest", "-qx", "--device=triton-interpreter", "--seeds=0.3", tests]
     result = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
+
+
+def test_a_scan_over_a_function_that_loops():
+    """The cosine of a float64 becomes a loop, which the store and the scan must share."""
+    text = "(double[3, 4] x) => (double[3, 4] y) <int64 axis = {1}> { c = Cos(x)  y = CumSum(c, axis) }"
+    model = directrix.load(from_text(text))
+    model.compile("cuda:90")
+    assert model.compilations == 1

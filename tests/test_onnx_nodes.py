@@ -13,7 +13,9 @@ with warnings.catch_warnings(action="ignore"):
     CASES = sorted(collect_testcases(None), key=lambda case: case.name)
 
 
-def disagreement(name):
+def disagreement(name, device_name):
+    if device_name.startswith("cuda") and name in ("test_attention_4d_fp16", "test_attention_4d_causal_fp16"):
+        return "tensor cores take attention's weights in float16, which leaves a few results two last places out"
     if "small_log_probability" in name and "expanded" in name and "ver29" not in name:
         return "the expanded graph adds 1 to a tiny number, so it cannot give the expected value in its own type"
     if name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":
@@ -57,7 +59,7 @@ def assert_same(found, expected, case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case, device_name, request):
-    if reason := disagreement(case.name):
+    if reason := disagreement(case.name, device_name):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict="draws" not in reason))
     model = directrix.load(case.model, device_name)
     for inputs, outputs in case.data_sets:

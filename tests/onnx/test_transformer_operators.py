@@ -4,10 +4,12 @@ Each model runs on three sets of sizes: the first compiles for itself, the secon
 """
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import onnx_runtime, single_node
+from packaging.version import Version
 from programs import relative_error
 
 import directrix
@@ -308,6 +310,7 @@ def test_group_query_attention(step, draw, agree):
 
 
 @pytest.mark.seeds(1)
+@pytest.mark.skipif(Version(onnxruntime.__version__) < Version("1.32"), reason="needs ONNX Runtime 1.32 as its oracle")
 def test_group_query_attention_on_padded_chunks(draw, agree):
     def inputs(batch, length, past):
         counts, parts = draw.integers(1, length, batch), (draw(batch, length, width) for width in (32, 16, 16))

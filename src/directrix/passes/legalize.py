@@ -6,6 +6,7 @@ for integers only, and the only 16-bit conversions are between float16 and float
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -105,9 +106,10 @@ def _rule(expr: Any) -> Any:
     return None
 
 
-def legalized(expr: Any) -> Any:
-    return rewrite([expr], _rule)[0]
+def legalized(exprs: Iterable[Any]) -> tuple[Any, ...]:
+    """All at once, so that they go on sharing the loops that some functions become."""
+    return rewrite(exprs, _rule)
 
 
 def legalize(kernel: Kernel) -> Kernel:
-    return kernel.with_expressions(rewrite(kernel.expressions(), _rule))
+    return kernel.with_expressions(legalized(kernel.expressions()))

@@ -320,7 +320,7 @@ class Emitter(Evaluator[str]):
         (rows, left_columns), (right_rows, columns) = self.shape(product.left), self.shape(product.right)
         is_matrix = left_columns == right_rows == 1 and min(rows, columns) >= SMALLEST_DOT and len(product.axes) == 1
         if not is_matrix or product.left.dtype is not product.right.dtype or product.dtype is not DType.FLOAT32:
-            return self(legalized(product.as_reduce()))
+            return self(*legalized([product.as_reduce()]))
         (depth,), sums = product.axes, self.let(f"tl.zeros({[rows, columns]}, tl.float32)")
         keys = self.operand(product.right, depth, "0", (max(power_of_two(depth.extent), SMALLEST_DOT), columns), "rows")
         self.dot(product, self.queries(product), keys, sums)

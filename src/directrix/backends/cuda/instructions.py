@@ -44,10 +44,10 @@ def _exp(x: Scalar) -> Scalar:
 
 @cache
 def _erfc_exponent() -> list[float]:
-    """The P for which erfc(x) = 2**(x * P(x)), to 4e-6. Past the fitted range it keeps falling, as erfc does."""
+    """The P for which erfc(x) = 2**(x * P(x)), to 2e-5 and a relative 5e-4. Past its range it keeps falling."""
     xs = np.linspace(0, 4, 401)[1:]
     values = np.array([math.erfc(x) for x in xs])
-    return np.polynomial.polynomial.polyfit(xs, np.log2(values) / xs, 4, w=xs * values**0.7).tolist()
+    return np.polynomial.polynomial.polyfit(xs, np.log2(values) / xs, 4, w=xs * values**0.5).tolist()
 
 
 def _one_plus_erf(x: Scalar) -> Scalar:

@@ -67,7 +67,7 @@ class Schedule:
     def legal(self, exprs: Iterable[Any]) -> list[Any]:
         """`exprs` in operations that the GPU has."""
         is_coarse = all(store.buffer.dtype.is_half for store in self.kernel.stores)
-        return list(map(legalized, approximated(exprs) if is_coarse else exprs))
+        return list(legalized(approximated(exprs) if is_coarse else exprs))
 
     def emit(self, emitter: Emitter, program: str) -> None:
         raise NotImplementedError
