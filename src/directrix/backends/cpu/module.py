@@ -29,6 +29,7 @@ _TASK_INSTRUCTIONS = 6000  # Less work than this is not worth handing to another
 _TASKS_PER_THREAD = 16
 _ENOUGH_ROUNDS = 8
 _KERNELS_PER_OBJECT = 8
+_STEPS_PER_FUNCTION = 256  # LLVM's register allocation is quadratic in a function's length.
 
 
 class _Program(NamedTuple):
@@ -208,6 +209,10 @@ def compile_plan(plan: Plan, frame: FrameLayout, target: CpuTarget, progress: Pr
     module = _Module(machine)
     for number, segment in enumerate(plan.segments):
         emitter = module.add(f"void @segment{number}(ptr %frame)")
-        _Driver(module, emitter, Value("%frame", "ptr"), _Program(plan, frame, numbers)).run(segment.steps)
+        for start in range(0, len(segment.steps), _STEPS_PER_FUNCTION):
+            emitter.code.do(f"call void @segment{number}.{start}(ptr %frame)")
+            part = module.add(f"internal void @segment{number}.{start}(ptr %frame)")
+            driver = _Driver(module, part, Value("%frame", "ptr"), _Program(plan, frame, numbers))
+            driver.run(segment.steps[start : start + _STEPS_PER_FUNCTION])
     finish(module)
     return objects, len(plan.segments), _team_object(target)
