@@ -42,7 +42,7 @@ _POINTS = {
 }
 # Errors multiply across axes, so several of them allow fewer products each.
 _MOST_PRODUCTS = {1: 8, 2: 6, 3: 4}
-_FEWEST_CHANNELS = 16
+_FEWEST_CHANNELS, _DEEP = 16, 128
 # In the time of one multiply-add, of which a vector does 16: to transform a value, and to fetch a weight from memory.
 _TRANSFORM_COST, _FETCH_COST = 9, 14
 _WORTHWHILE = 0.8
@@ -115,10 +115,13 @@ def _best_slides(product: Product) -> list[_Slide] | None:
     found = {slide.output: slide for tap in product.contraction.axes if (slide := _slide(product, tap))}
     if len(found) not in _MOST_PRODUCTS:
         return None
+    # Errors also grow with the length of the sums, which takes up what a single axis has to spare.
+    is_deep = typical(points(product.contraction.axes)) > _DEEP * typical(points(each.tap for each in found.values()))
+    most = _MOST_PRODUCTS[max(len(found), 1 + is_deep)]
     options = (
         [
             slide._replace(outputs=count - taps + 1, taps=taps)
-            for count in range(4, _MOST_PRODUCTS[len(found)] + 1)
+            for count in range(4, most + 1)
             for taps in range(2, min(count, -(-typical(slide.tap.extent) // slide.stride) + 1))
         ]
         + [None]
