@@ -77,9 +77,8 @@ def compare(arguments: argparse.Namespace, cases: dict[str, tuple[str, list[Feed
         if not error <= (2 * relative_error(calls["openvino"](), expected) if "int8" in name else TOLERANCE):
             sys.exit(f"{title} differs from ONNX Runtime by {error:.1e}")
         ours, *peers = medians(calls, arguments.rounds, 0.25).values()
-        operations, nbytes = floors.model_work(path, feeds[0])
-        is_known = len(feeds) == 1 and isinstance(operations, int)
-        floor = 1000 * max(operations / peak, nbytes / bandwidth) if is_known else ""
+        work = floors.model_work(path, feeds[0]) if len(feeds) == 1 else None
+        floor = 1000 * max(work[0] / peak, work[1] / bandwidth) if work else ""
         ratios[title] = min(peers) / ours
         print_row([title, *(1000 * each for each in (ours, *peers)), floor, f"{ratios[title]:.2f}", f"{error:.0e}"])
     print_row(["geometric mean", *[""] * 4, geometric_mean(list(ratios.values())), ""])

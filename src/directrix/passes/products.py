@@ -153,7 +153,7 @@ def _stage_left(product: Product, stage: Stage, word: int = 1) -> Scalar:
     order = sorted(range(len(box)), key=nesting)
     spare = total(-axis.extent % word for axis in depth if axis in free(load.index[order[-1]]))
     box[order[-1]] = Axis(box[order[-1]].extent + spare)
-    element = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
+    element: Any = load.tensor[[start + axis for (start, _), axis in zip(ranges, box, strict=True)]]
     value = reduce(Scalar.to, casts, substitute(function, {argument: element}))
     if fill is not const(0, left.dtype):
         value = select(element.inside, value, fill)

@@ -20,7 +20,7 @@ def _series(dtype: DType) -> list[float]:
     """The P for which e**x = 1 + x + x**2 * P(x), near 0. Fitting it saves float32 a term of Taylor's."""
     taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 14)])
     if dtype is DType.FLOAT64:
-        return taylor.coef.tolist()
+        return list(map(float, taylor.coef))
     nodes = np.cos((np.arange(40) + 0.5) * np.pi / 40) * math.log(2) / 2
     return np.polynomial.polynomial.polyfit(nodes, taylor(nodes), 4, w=abs(nodes)).tolist()
 
