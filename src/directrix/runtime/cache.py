@@ -16,7 +16,7 @@ import llvmlite
 import numpy as np
 
 from .eviction import cache_bound, cache_root, make_room
-from .files import digest_of
+from .files import digest_of, digest_of_file
 
 
 @cache
@@ -101,7 +101,6 @@ class Folder:
         """Memory-mapped, so that processes share one copy."""
         with contextlib.suppress(OSError, ValueError), (self._path / f"blob-{digest}").open("rb") as file:
             self._require_trust(file)
-            contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-            if digest_of(contents) == digest:
-                return contents
+            if digest_of_file(file) == digest:
+                return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         return None

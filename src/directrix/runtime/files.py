@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import mmap
 import os
 import shutil
@@ -20,6 +21,12 @@ _KEPT_IN_MEMORY = 1 << 25
 
 def digest_of(data: Any) -> str:
     return xxhash.xxh3_128_hexdigest(data)
+
+
+def digest_of_file(file: Any) -> str:
+    """Read in pieces, so that none of it stays in this process's memory."""
+    hasher: Any = xxhash.xxh3_128
+    return hashlib.file_digest(file, hasher).hexdigest()
 
 
 @contextlib.contextmanager
@@ -101,10 +108,7 @@ class _OpenFile(Contents):
     def __init__(self, path: Path) -> None:
         self._path, self.name, self._handle = path, str(path), path.open("rb", buffering=0)
         weakref.finalize(self, self._handle.close)
-        hasher = xxhash.xxh3_128()
-        while piece := self._handle.read(1 << 18):
-            hasher.update(piece)
-        self.digest = hasher.hexdigest()
+        self.digest = digest_of_file(self._handle)
 
     def read(self) -> memoryview:
         try:
