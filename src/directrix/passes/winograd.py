@@ -15,7 +15,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,21 +25,13 @@ from ..ir.expr import rewrite, substitute, substitute_all
 from ..ir.graph import Load, Tensor
 from ..ir.index import Axis, Size, ceil_div, flatten, points, slope, typical, volume
 from ..ir.loops import Contract, contract
-from ..ir.scalar import TRUE, Scalar, Variable, apply, in_range, select
+from ..ir.scalar import TRUE, Scalar, Variable, in_range, select
+from .interpolation import matrices, to_factors, to_outputs
 from .layout import Layouts
 from .nest import Axes, indices
 from .products import Product, Stage
 from .writes import Nest, Write
 
-# The finite points for each number of products; one more is at infinity. Points near 1 keep rounding errors small,
-# opposite ones share their sums, and short binary fractions make the transforms' factors exact.
-_POINTS = {
-    4: (1, -1, 0),
-    5: (0.375, -0.375, 1.25, -1.25),
-    6: (0.625, -0.625, 1.5, -1.5, 0),
-    7: (0.25, -0.25, 0.875, -0.875, 1.75, -1.75),
-    8: (0.5, -0.5, 1, -1, 2, -2, 0),
-}
 # Errors multiply across axes, so several of them allow fewer products each.
 _MOST_PRODUCTS = {1: 8, 2: 6, 3: 4}
 _FEWEST_CHANNELS, _DEEP = 16, 128
@@ -134,52 +126,10 @@ def _best_slides(product: Product) -> list[_Slide] | None:
     return best if _cost(product, best) < _WORTHWHILE * direct else None
 
 
-@cache
-def _matrices(count: int, taps: int) -> tuple[np.ndarray, np.ndarray]:
-    """What turns a tile's inputs, and what turns a filter, into `count` factors."""
-    at = np.array(_POINTS[count], np.float64)
-    others = [np.delete(at, number) for number in range(count - 1)]
-    inputs = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(at)[::-1]]
-    filters = [point ** np.arange(taps) / np.prod(point - roots) for point, roots in zip(at, others, strict=True)]
-    return np.array(inputs), np.array([*filters, np.eye(taps)[-1]])
-
-
-def _weighted_sum(factors: Sequence[float], values: Sequence[Scalar]) -> Scalar:
-    # Starting from a factor of one saves a multiplication.
-    terms = sorted(((float(f), v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1)
-    return reduce(
-        lambda partial, term: partial + term[1] if term[0] == 1 else apply("fma", term[1], term[0], partial),
-        terms[1:],
-        terms[0][1] * terms[0][0],
-    )
-
-
-def _to_factors(slide: _Slide, values: Sequence[Scalar]) -> list[Scalar]:
-    rows, factors = _matrices(slide.products, slide.taps)[0], []
-    paired = len(_POINTS[slide.products]) // 2 * 2
-    for row in rows[:paired:2]:
-        # The row of the opposite point differs only in the sign of every other entry.
-        parity = int(np.flatnonzero(row)[-1]) % 2
-        same, opposed = (_weighted_sum(row[first::2], values[first::2]) for first in (parity, 1 - parity))
-        factors += [same + opposed, same - opposed]
-    return factors + [_weighted_sum(row, values) for row in rows[paired:]]
-
-
-def _to_outputs(slide: _Slide, values: Sequence[Scalar]) -> list[Scalar]:
-    at = _POINTS[slide.products]
-    pairs = [(values[number], values[number + 1]) for number in range(0, len(at) - 1, 2)]
-    outputs = []
-    for power in range(slide.outputs):
-        terms = [a - b if power % 2 else a + b for a, b in pairs] + list(values[2 * len(pairs) :])
-        factors = [point**power for point in at[::2]] + [power == slide.outputs - 1]
-        outputs.append(_weighted_sum(factors, terms))
-    return outputs
-
-
 def _transformed(grid: np.ndarray, slides: Sequence[_Slide], transform: Callable[..., list[Scalar]]) -> np.ndarray:
     for axis, slide in enumerate(slides):
         lines = np.moveaxis(grid, axis, -1)
-        done = np.array([transform(slide, list(line)) for line in lines.reshape(-1, lines.shape[-1])], object)
+        done = np.array([transform(slide.taps, list(line)) for line in lines.reshape(-1, lines.shape[-1])], object)
         grid = np.moveaxis(done.reshape(*lines.shape[:-1], -1), -1, axis)
     return grid
 
@@ -223,7 +173,7 @@ def _filters(product: Product, slides: Sequence[_Slide], channels: Axes, layouts
     array = array.reshape(*(n for slide in slides for n in (slide.groups, slide.taps, slide.stride)), batch, -1)
     rank = 3 * len(slides)
     array = array.transpose(rank, *(at for at in range(rank) if at % 3 != 1), *range(1, rank, 3), rank + 1)
-    matrix = reduce(np.kron, (_matrices(slide.products, slide.taps)[1] for slide in slides))
+    matrix = reduce(np.kron, (matrices(slide.products, slide.taps)[1] for slide in slides))
     with np.errstate(all="ignore"):
         array = (matrix @ array.reshape(-1, matrix.shape[1], array.shape[-1])).astype(np.float32)
     array = array.reshape(batch, -1, len(matrix), *sizes).swapaxes(1, 2)
@@ -276,7 +226,7 @@ def winograd(nest: Nest, product: Product, layouts: Layouts, stage: Stage) -> Wi
 
     batch, columns, depth = product.batch, product.columns, (*parts, *channels)
     shared = tuple(axis for axis in batch if axis in left.free)
-    factors = _transformed(_grid(shape, source), slides, _to_factors).ravel().tolist()
+    factors = _transformed(_grid(shape, source), slides, to_factors).ravel().tolist()
     inputs = writing((*tile, *shared, *depth), lambda at: (*tile, *shared, at, *depth), factors)
 
     def flat(axes: Sequence[Size], like: Axes) -> Size:
@@ -297,7 +247,7 @@ def winograd(nest: Nest, product: Product, layouts: Layouts, stage: Stage) -> Wi
     sums = writing((*batch, number, *tile, *columns), lambda _: (*tile, *batch, number, *columns), [summed])
 
     grid = _grid(shape, lambda at: sums.output[(*tile, *batch, flatten(at, shape), *columns)])
-    results, writes = _transformed(grid, slides, _to_outputs), []
+    results, writes = _transformed(grid, slides, to_outputs), []
     placeholder = Variable(DType.FLOAT32)
     epilogue = rewrite(nest.writes[0], lambda expr: (placeholder,) if isinstance(expr, Contract) else None)
     for at in np.ndindex(*results.shape):
