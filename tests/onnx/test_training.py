@@ -170,3 +170,8 @@ def test_gradient_by_an_intermediate_at_another_point(device_name):
 def test_a_wrong_target(y, message, device_name):
     with pytest.raises(directrix.Error, match=f"Gradient.*{message}"):
         directrix.load(with_gradients("y = Neg(x) at = ArgMax(x)", MATRIX, y), device_name).run({"x": np.ones((3, 4))})
+
+
+def test_sign_has_no_slope_even_at_zero(device_name):
+    x = np.arange(-6.0, 6).reshape(3, 4)
+    assert not directrix.load(with_gradients("y = Sign(x)", MATRIX), device_name).run({"x": x})["dx"].any()

@@ -12,8 +12,8 @@ _LARGE = 1e9  # Beside this squared, 1 vanishes in every type.
 
 
 def sign(x: Scalar) -> Scalar:
-    """NaN stays NaN."""
-    return select(x > 0, 1, select(x < 0, -1, x))
+    """NaN stays NaN. The product with zero keeps that, and has no slope."""
+    return select(x > 0, 1, select(x < 0, -1, x * 0))
 
 
 def _odd(magnitude: Scalar, x: Scalar) -> Scalar:
