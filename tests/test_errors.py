@@ -167,3 +167,16 @@ def test_external_data_stays_inside_the_models_folder(tmp_path):
 def test_operators_that_onnx_has_no_schema_for(node, message):
     with pytest.raises(directrix.Error, match=message):
         directrix.load(_graph(f"y = com.microsoft.{node}")).run({"a": normal(0, 2, 3), "b": normal(0, 4, 5)})
+
+
+def test_a_size_cannot_be_inferred_beside_a_zero():
+    text = "(float[0, 3] x) => (float[] y) <int64[2] shape = {0, -1}> { y = Reshape<allowzero = 1>(x, shape) }"
+    with pytest.raises(directrix.Error, match=r"Reshape 'y': cannot reshape \[0, 3\] to \[0, -1\]"):
+        directrix.load(from_text(text)).run({"x": np.zeros((0, 3), np.float32)})
+
+
+def test_complex_numbers_are_unique_only_in_order_of_appearance():
+    text, feeds = "(complex64[3] x) => (complex64[?] y) {{ y = Unique<sorted = {}>(x) }}", {"x": [2, 1j, 2]}
+    assert directrix.load(from_text(text.format(0))).run(feeds)["y"].tolist() == [2, 1j]
+    with pytest.raises(directrix.Error, match="Unique 'y': complex64 has no order"):
+        directrix.load(from_text(text.format(1))).run(feeds)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ..ir.dtypes import DType
+from ..ir.dtypes import Coding, DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import equal, is_decidable
@@ -91,7 +91,9 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tenso
 @operator("Unique")
 def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Sequence[Tensor]:
     if x.coding and sorted:
-        raise NeedsHost  # Codes are not in the order of what they stand for.
+        if x.coding is not Coding.STRING:
+            raise Error(f"{x.coding} has no order, so sorted must be 0")
+        raise NeedsHost  # Handles are not in the order of their strings.
     x, axis = (regrouped(x, [x.size]), 0) if axis is None else (x, axis_in(axis, x.rank))
     rows = regrouped(move_axis(x, axis, 0), (x.shape[axis], volume(replaced(x.shape, axis))))
     firsts, which, counts = selection.unique_rows(rows, bool(sorted))

@@ -20,7 +20,7 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     if any(isinstance(size, int) and size < -1 for size in shape) or list(shape).count(-1) > 1:
         raise Error(f"{shown(tuple(shape))} is not a valid shape")
     known = volume(size for size in shape if size != -1)
-    result = tuple(x.size // known if size == -1 else size for size in shape)
+    result = tuple(x.size // known if size == -1 and known != 0 else size for size in shape)
     excess = volume(result) - x.size
     if (-1 in shape and known == 0) or (is_decidable(excess) and not equal(excess, 0)):
         raise Error(f"cannot reshape {shown(x.shape)} to {shown(tuple(shape))}")
