@@ -149,12 +149,16 @@ def steps_in(step: Repeat | Choose | Spread) -> tuple[Step, ...]:
     return step.if_true + step.if_false if isinstance(step, Choose) else step.steps
 
 
-def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
+def every_step(steps: Iterable[Step]) -> Iterator[Step]:
+    """Each of `steps`, followed by those inside it."""
     for step in steps:
-        if isinstance(step, Kernel):
-            yield step
-        else:
-            yield from kernels_in(steps_in(step))
+        yield step
+        if not isinstance(step, Kernel):
+            yield from every_step(steps_in(step))
+
+
+def kernels_in(steps: Iterable[Step]) -> Iterator[Kernel]:
+    return (step for step in every_step(steps) if isinstance(step, Kernel))
 
 
 def buffers_in(step: Step) -> list[Buffer]:

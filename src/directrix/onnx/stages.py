@@ -114,7 +114,7 @@ class _Stage:
         if not self._outputs:
             return
         runner, library = scope.runner, self._plan.graph.library
-        inputs = [scope.values[name] if name in scope.values else self._missing(name) for name in self._inputs]
+        inputs = list(map(scope.find, self._inputs))
         kinds = tuple(map(_kind, inputs))
         part = self._parts.get(kinds) or self._parts.setdefault(kinds, self._part(kinds))
         handles = Handles(library.handles)
@@ -127,10 +127,6 @@ class _Stage:
             arrays.append(np.array([secrets.randbits(64), runner.parts_run], np.uint64))
         for name, (array, kind) in zip(self._outputs, runner.run(part, arrays), strict=True):
             scope.values[name] = handles.decode(on_host(array), kind) if kind.is_handle else array
-
-    def _missing(self, name: str) -> Any:
-        reader = next(node for node in self._nodes if name in node.reads)
-        raise Error(f"{reader.label}: nothing before it defines {name!r}")
 
 
 def _is_type(kind: Any) -> bool:

@@ -9,23 +9,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..ir.expr import walk
 from ..ir.graph import Block, Map, Node, Tensor, loads
 from ..ir.index import nonnegative, points
-from ..ir.loops import Contract, Looping, Reduce
+from ..ir.loops import Contract, Reduce
 from ..ir.scalar import TRUE
-from .inline import absorb, divides
+from .inline import absorb, divides, loops_in
 from .nest import split_axes
 
 _WIDEST_HEAD = 128
 
 
-def _loops(node: Node) -> list[Any]:
-    return [expr for expr in walk(node.expressions()) if isinstance(expr, Looping)]
-
-
 def _only_product(node: Node | None) -> Contract | None:
-    loops = _loops(node) if isinstance(node, Map) else []
+    loops = loops_in(node) if isinstance(node, Map) else []
     return loops[0] if len(loops) == 1 and isinstance(loops[0], Contract) and len(loops[0].axes) == 1 else None
 
 
@@ -38,7 +33,7 @@ def _fused(node: Map, private: Mapping[Tensor, Any]) -> tuple[Node, Node, Node] 
     if len(operands) != 1 or operands[0].inside is not TRUE or divides(left):
         return None
     weights = private.get(operands[0].tensor)
-    if weights is None or {type(loop) for loop in _loops(weights)} != {Reduce}:
+    if weights is None or {type(loop) for loop in loops_in(weights)} != {Reduce}:
         return None
     sources = (private[tensor] for tensor in weights.inputs if tensor in private and tensor.size == weights.output.size)
     scores: Any = next(filter(_only_product, sources), None)
@@ -48,7 +43,7 @@ def _fused(node: Map, private: Mapping[Tensor, Any]) -> tuple[Node, Node, Node] 
     if not all(nonnegative(_WIDEST_HEAD - size) for size in (points(first.axes), columns)):
         return None
     merged = absorb(absorb(node, weights), scores)
-    is_row_wise = not any(isinstance(loop, Reduce) and second.axes[0] in loop.free for loop in _loops(merged))
+    is_row_wise = not any(isinstance(loop, Reduce) and second.axes[0] in loop.free for loop in loops_in(merged))
     return (merged, weights, scores) if is_row_wise else None
 
 

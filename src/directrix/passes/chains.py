@@ -6,13 +6,15 @@ That is what fuses attention on a CPU, and the expansion, depthwise convolution 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..ir.expr import walk
-from ..ir.graph import Block, Constant, Map, Node, loads
+from ..ir.graph import Block, Constant, Map, Node, Tensor, loads
 from ..ir.index import Axis, ceil_div, points, typical
 from ..ir.loops import Contract, Fold, Reduce, Scan
+from .inline import loops_in
 from .layout import Layouts
 from .tiling import Tiles, tiled
 from .winograd import is_dense_window
@@ -32,9 +34,14 @@ def _bytes(tensor: Any) -> int:
 
 def _can_join(node: Node) -> bool:
     """A dense convolution gains more from a Winograd transform, which makes tiles of its own."""
-    exprs = list(walk(node.expressions()))
-    is_plain = not any(isinstance(expr, Scan | Fold) or is_dense_window(expr) for expr in exprs)
+    is_plain = not any(isinstance(loop, Scan | Fold) or is_dense_window(loop) for loop in loops_in(node))
     return isinstance(node, Map) and node.output.size != 0 and is_plain
+
+
+def _feeds(last: Node, node: Node, uses: Counter[Tensor], cache_bytes: int) -> bool:
+    if not isinstance(last, Map) or uses[last.output] != 1 or 2 * _bytes(last.output) < cache_bytes:
+        return False
+    return last.output in node.inputs and _can_join(last) and _can_join(node)
 
 
 def runs(block: Block, cache_bytes: int) -> Iterator[list[Any]]:
@@ -45,9 +52,7 @@ def runs(block: Block, cache_bytes: int) -> Iterator[list[Any]]:
         if isinstance(node, Constant):
             yield [node]
             continue
-        last: Any = run[-1] if run else None
-        is_link = last and _can_join(last) and _can_join(node) and last.output in node.inputs and uses[last.output] == 1
-        if run and not (is_link and 2 * _bytes(last.output) >= cache_bytes):
+        if run and not _feeds(run[-1], node, uses, cache_bytes):
             yield run
             run = []
         run.append(node)

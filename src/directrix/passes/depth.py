@@ -10,13 +10,13 @@ from typing import Any
 
 from ..ir.build import tabulate
 from ..ir.dtypes import DType
-from ..ir.expr import rewrite, substitute_all, walk
+from ..ir.expr import rewrite, substitute_all
 from ..ir.graph import Block, Map, Node, Tensor
 from ..ir.index import Axis, Size, points, typical
-from ..ir.loops import Contract, Looping, Reduce
+from ..ir.loops import Contract, Reduce
 from ..ir.scalar import Scalar
 from .expansion import expand
-from .inline import absorb, unpacks
+from .inline import absorb, loops_in, unpacks
 from .machine import Machine
 from .nest import split_axes
 from .simplify import remove_dead
@@ -27,15 +27,11 @@ Parts = Callable[[tuple[int, int, int, int, int, DType], bool], int]
 _LONGEST_ROW = 4096
 
 
-def _loops(node: Node) -> list[Any]:
-    return [expr for expr in walk(node.expressions()) if isinstance(expr, Looping)]
-
-
 def _normalizes(reader: Node, tensor: Tensor) -> bool:
     """Whether `reader` holds each row of `tensor` whole, so that it would compute each element once."""
     if not isinstance(reader, Map) or reader.output.shape != tensor.shape:
         return False
-    loops, length = _loops(reader), tensor.shape[-1] if tensor.shape else 0
+    loops, length = loops_in(reader), tensor.shape[-1] if tensor.shape else 0
     is_row_wise = all(isinstance(loop, Reduce) and points(loop.axes) == length for loop in loops)
     return bool(loops) and is_row_wise and isinstance(length, int) and length <= _LONGEST_ROW
 
@@ -65,7 +61,7 @@ def split_depth(block: Block, machine: Machine, parts: Parts) -> Block:
     normalized = {tensor for node in block.nodes for tensor in node.inputs if _normalizes(node, tensor)}
 
     def rule(node: Node) -> Tensor | None:
-        loops = _loops(node) if isinstance(node, Map) and not node.symbols() else []
+        loops = loops_in(node) if isinstance(node, Map) and not node.symbols() else []
         if len(loops) != 1 or not isinstance(product := loops[0], Contract):
             return None
         if not machine.has_product(product) or unpacks(product.right):

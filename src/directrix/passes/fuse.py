@@ -14,7 +14,7 @@ from ..ir.expr import walk
 from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis, nonnegative, points, typical
 from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
-from .inline import absorb, contains, divides, division_depth, inlined, is_cheap, is_view, unpacks
+from .inline import absorb, contains, divides, division_depth, inlined, is_cheap, is_view, loops_in, unpacks
 from .nest import ordered_axes, row_axes, split_axes
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
@@ -96,7 +96,7 @@ def _heirs(block: Block, kind: type[Looping]) -> set[Tensor]:
     for node in block.nodes:
         if not isinstance(node, Map):
             continue
-        loops = {type(expr) for expr in walk([node.value]) if isinstance(expr, Looping)}
+        loops = set(map(type, loops_in(node)))
         found = [ancestor[tensor] for tensor in node.inputs if tensor in ancestor and tensor.size == node.output.size]
         if loops == {kind}:
             nearest = node.output

@@ -20,6 +20,10 @@ def contains(roots: Iterable[Any], kind: Any) -> bool:
     return any(isinstance(expr, kind) for expr in walk(roots))
 
 
+def loops_in(node: Node) -> list[Any]:
+    return [expr for expr in walk(node.expressions()) if isinstance(expr, Looping)]
+
+
 def divides(value: Scalar) -> bool:
     return contains([value], Quotient | Remainder)
 

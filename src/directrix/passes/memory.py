@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..ir.index import Size, ceil_div, greatest, typical
-from ..ir.kernel import Buffer, Kernel, Plan, Spread, Step, buffers_in, steps_in
+from ..ir.kernel import Buffer, Plan, Spread, Step, buffers_in, every_step
 
 ALIGNMENT = 128
 
@@ -61,16 +61,10 @@ def _pack(steps: Sequence[Step], unplaced: set[Buffer], last: dict[Buffer, Step]
     return offsets, end
 
 
-def _spreads(steps: Sequence[Step]) -> Iterator[Spread]:
-    for step in steps:
-        if not isinstance(step, Kernel):
-            yield from [step] if isinstance(step, Spread) else _spreads(steps_in(step))
-
-
 def plan_memory(plan: Plan) -> Plan:
     steps = [step for segment in plan.segments for step in segment.steps]
     in_scratch: dict[Buffer, tuple[Buffer, Size]] = {}
-    for spread in _spreads(steps):
+    for spread in (step for step in every_step(steps) if isinstance(step, Spread)):
         offsets, each = _pack(spread.steps, set(spread.private), _last_uses(spread.steps))
         spread.scratch.length = each * plan.threads
         in_scratch.update((buffer, (spread.scratch, each * plan.thread + at)) for buffer, at in offsets.items())

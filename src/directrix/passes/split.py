@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir.build import tabulate
-from ..ir.expr import rewrite, substitute, substitute_all, walk
+from ..ir.expr import rewrite, substitute, substitute_all
 from ..ir.graph import Block, Map, Node, Tensor
 from ..ir.index import Size, ceil_div, points, typical, unflatten
-from ..ir.loops import Looping, Reduce, reduce_tuples
+from ..ir.loops import Reduce, reduce_tuples
 from ..ir.scalar import Scalar, reaches, select
 from .expansion import expand
+from .inline import loops_in
 
 _FEW_RESULTS, _LONG, _PART = 64, 1 << 16, 1 << 13
 
@@ -18,7 +19,7 @@ _FEW_RESULTS, _LONG, _PART = 64, 1 << 16, 1 << 13
 def _in_two_steps(node: Node) -> Tensor | None:
     if not isinstance(node, Map) or typical(node.output.size) >= _FEW_RESULTS:
         return None
-    loops = [expr for expr in walk([node.value]) if isinstance(expr, Looping)]
+    loops = loops_in(node)
     if len(loops) != 1 or not isinstance(whole := loops[0], Reduce) or len(whole.values) > 1:
         return None
     if typical(points(whole.axes)) < _LONG:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from ..backends.device import HEADER, Progress, Target
 from ..backends.frame import FrameLayout
 from ..ir.index import LARGEST_SIZE, Symbol
-from ..ir.kernel import Kernel, Repeat, Step, buffers_in, steps_in
+from ..ir.kernel import Repeat, buffers_in, every_step
 from ..passes.pipeline import make_plan
 from .executable import Executable, Output, Segment
 from .tracing import Trace
@@ -26,10 +26,6 @@ def _guard(trace: Trace, frame: FrameLayout) -> str:
             claims.append(f"0 <= f[{slot}] <= {LARGEST_SIZE}")
     claims += (f"{frame.formula(size)} {relation} 0" for size, relation in trace.guards)
     return " and ".join(claims) or "True"
-
-
-def _has_loops(steps: Iterable[Step]) -> bool:
-    return any(isinstance(step, Repeat) or _has_loops(steps_in(step)) for step in steps if not isinstance(step, Kernel))
 
 
 @contextmanager
@@ -92,6 +88,6 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
         constants={frame.addresses[buffer]: digest for buffer, digest in zip(constants, digests, strict=True)},
         locations={digest: weights.locations[digest] for digest in digests},
         messages=tuple(plan.messages),
-        has_loops=any(_has_loops(segment.steps) for segment in plan.segments),
+        has_loops=any(isinstance(step, Repeat) for segment in plan.segments for step in every_step(segment.steps)),
         code=code,
     )

@@ -24,8 +24,8 @@ def _layout(name: str, array: Array) -> tuple[str, tuple[int, ...], np.dtype]:
     return name, array.shape, array.dtype
 
 
-def _failure(frame: memoryview, status: memoryview, messages: Sequence[str]) -> Error:
-    return Error("the evaluation was cancelled" if frame[CANCELLED] else messages[status[0] - 1])
+def _failure(frame: memoryview, status: memoryview, variant: Any) -> Error:
+    return Error("the evaluation was cancelled" if frame[CANCELLED] else variant.executable.messages[status[0] - 1])
 
 
 class Residence:
@@ -52,7 +52,6 @@ class Execution:
         self._latest: Variant | None = None  # It keeps the code of the prepared actions alive.
         self._workspaces: dict[int, Memory] = {}
         self._running: memoryview | None = None
-        self._messages: Sequence[str] = ()
         self._status = self.queue.status.data
         self.shortcut: Shortcut | None = None
 
@@ -103,7 +102,7 @@ class Execution:
         """
         executable, queue = variant.executable, self.queue
         frame, launchers = self._frames.get(variant) or self.load(variant)
-        self._running, self._messages, self.shortcut, self._latest = frame, executable.messages, None, variant
+        self._running, self.shortcut, self._latest = frame, None, variant
         for slot in range(HEADER, len(sizes)):
             frame[slot] = sizes[slot]
         actions: list[Action] = []
@@ -164,7 +163,7 @@ class Execution:
             status[0] = frame[CANCELLED] = 0
             launch()
             if status[0] or frame[CANCELLED]:
-                raise _failure(frame, status, executable.messages)
+                raise _failure(frame, status, variant)
             return results
 
         self.shortcut = shortcut
@@ -177,4 +176,4 @@ class Execution:
         for action in actions:
             action()
         if status[0] or frame[CANCELLED]:
-            raise _failure(frame, status, self._messages)
+            raise _failure(frame, status, self._latest)

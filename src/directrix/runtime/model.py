@@ -85,24 +85,19 @@ class Model:
 
         Image outputs are images if an input was given as one, and otherwise arrays.
         """
-        idle = self._idle
+        if self._state_lock:
+            # A model with state has one context, and so one state.
+            with self._state_lock:
+                self._idle = self._idle or [self.context()]
+                return self._idle[0].run(inputs)
         try:
-            context = idle.pop() if self._state_lock is None else None
+            context = self._idle.pop()
         except IndexError:
             context = self.context()
-        if context is None:
-            return self._run_in_turn(inputs)
         try:
             return context.run(inputs)
         finally:
-            idle.append(context)
-
-    def _run_in_turn(self, inputs: Inputs) -> dict[str, Any]:
-        """A model with state has one context, and so one state."""
-        assert self._state_lock is not None
-        with self._state_lock:
-            self._idle = self._idle or [self.context()]
-            return self._idle[0].run(inputs)
+            self._idle.append(context)
 
     def _compile_for(self, target: Target, run: Any, samples: Sequence[Inputs], dimensions: Dimensions) -> None:
         from .warming import Warming
