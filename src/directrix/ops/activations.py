@@ -35,6 +35,10 @@ def hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
     return clip(x * alpha + beta, 0, 1)
 
 
+def hard_swish(x: Scalar, alpha: float = 1 / 6, beta: float = 0.5) -> Scalar:
+    return x * hard_sigmoid(x, alpha, beta)
+
+
 def elu(x: Scalar, alpha: float) -> Scalar:
     return select(x < 0, alpha * apply("expm1", x), x)
 

@@ -1,4 +1,4 @@
-"""Operators on representations: reinterpreting memory, packing digits, and Philox random bits."""
+"""Regrouping bits: reinterpreting memory, and packing and unpacking small integers."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import is_decidable
-from ..ir.index import Shape, Size, ceil_div, volume
+from ..ir.index import Shape, Size, ceil_div
 from ..ir.loops import reduce
-from ..ir.scalar import Scalar, apply, as_scalar, const, from_index, pick
+from ..ir.scalar import Scalar, apply, as_scalar, const
 from .elementwise import elementwise
-from .movement import narrow, reshape
-from .random import philox_block
+from .random import philox as philox
 from .shapes import replaced, require_shape
 
 _WORD, _DOUBLE_WORD = DType.UINT32, DType.UINT64
@@ -116,24 +115,3 @@ def reinterpret(flat: Tensor, dtype: DType) -> Tensor:
         regroup = split_bits if dtype.bits < flat.dtype.bits else join_bits
         words = regroup(words, min(dtype.bits, flat.dtype.bits), dtype.unsigned)
     return elementwise(lambda word: word.reinterpret(dtype), words)
-
-
-def _advanced(state: Tensor, steps: Size) -> list[Scalar]:
-    """The four words of the counter in `state`, plus `steps`."""
-    words, carry = [], from_index(steps).to(_DOUBLE_WORD)
-    for at in range(4):
-        carry = carry + state[at].to(_DOUBLE_WORD)
-        words.append(carry.to(_WORD))
-        carry = carry >> 32
-    return words
-
-
-def philox(state: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
-    """Philox4x32-10 bits, and the next state. A state is a 128-bit counter and a 64-bit key, low words first."""
-    blocks = ceil_div(volume(shape), 4)
-
-    def element(block: Size, word: Size) -> Scalar:
-        return pick(philox_block(_advanced(state, block), [state[4], state[5]]), word)
-
-    bits = narrow(reshape(tabulate((blocks, 4), element), [-1]), 0, 0, volume(shape))
-    return reshape(bits, shape), tabulate([6], lambda at: pick([*_advanced(state, blocks), state[at]], at))

@@ -8,7 +8,7 @@ from typing import Any
 from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
-from ..ir.index import Size
+from ..ir.index import Size, flatten
 from ..ir.scalar import Scalar, as_scalar, from_index, pick
 from .shapes import broadcast_position, broadcast_shapes, require_one_type
 
@@ -36,6 +36,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def full(shape: Sequence[Size], value: Any, dtype: DType) -> Tensor:
     return tabulate(shape, lambda *_: as_scalar(value, dtype))
+
+
+def progression(shape: Sequence[Size], first: Scalar, step: Scalar, dtype: DType) -> Tensor:
+    """`first`, `first + step` and so on in row-major order, computed in their own type."""
+    return tabulate(shape, lambda *at: (first + as_scalar(flatten(at, shape), step.dtype) * step).to(dtype))
 
 
 def from_sizes(sizes: Sequence[Size]) -> Tensor:

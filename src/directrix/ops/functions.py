@@ -6,7 +6,7 @@ import math
 
 from ..ir.dtypes import DType
 from ..ir.loops import fold
-from ..ir.scalar import Scalar, apply, const, select
+from ..ir.scalar import Scalar, apply, const, is_nan, select
 
 _LARGE = 1e9  # Beside this squared, 1 vanishes in every type.
 
@@ -14,6 +14,11 @@ _LARGE = 1e9  # Beside this squared, 1 vanishes in every type.
 def sign(x: Scalar) -> Scalar:
     """NaN stays NaN. The product with zero keeps that, and has no slope."""
     return select(x > 0, 1, select(x < 0, -1, x * 0))
+
+
+def sign_or_zero(x: Scalar) -> Scalar:
+    """`sign`, but NaN gives zero."""
+    return select(is_nan(x), 0, sign(x))
 
 
 def _odd(magnitude: Scalar, x: Scalar) -> Scalar:
@@ -34,16 +39,23 @@ def _remainder_crosses_zero(a: Scalar, b: Scalar) -> Scalar:
     return rest.differs(0) & ((rest < 0) ^ (b < 0))
 
 
-def floor_divide(a: Scalar, b: Scalar) -> Scalar:
-    """For integers."""
-    return a / b - _remainder_crosses_zero(a, b).to(a.dtype)
-
-
 def floor_remainder(a: Scalar, b: Scalar) -> Scalar:
     """With the sign of `b`, as Python's `%`."""
     rest = apply("rem", a, b)
     rest = select(_remainder_crosses_zero(a, b), rest + b, rest)
     return select(rest.equals(0), select(b < 0, -0.0, const(0, b.dtype)), rest) if a.dtype.is_float else rest
+
+
+def floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    """As Python's `//`. Flooring `a / b` would be wrong where the division rounds up to a whole number."""
+    is_lower = _remainder_crosses_zero(a, b).to(a.dtype)
+    if not a.dtype.is_float:
+        return a / b - is_lower
+    return select(b.equals(0), a / b, apply("round", (a - apply("rem", a, b)) / b) - is_lower)
+
+
+def truncate_divide(a: Scalar, b: Scalar) -> Scalar:
+    return truncate(a / b) if a.dtype.is_float else a / b
 
 
 def midpoint(a: Scalar, b: Scalar) -> Scalar:
@@ -76,6 +88,15 @@ def power(base: Scalar, exponent: Scalar) -> Scalar:
     start = [const(1, base.dtype), base, abs(exponent)]
     result = fold(exponent.dtype.bits, start, square, lambda result, factor, rest: rest > 0)[0]
     return select((exponent < 0) & abs(base).differs(1), 0, result)
+
+
+def logarithm(x: Scalar, base: float) -> Scalar:
+    """Taken in float64, so that a power of the base gives a whole number."""
+    return (apply("log", x.to(DType.FLOAT64)) / math.log(base)).to(x.dtype)
+
+
+def logit(x: Scalar) -> Scalar:
+    return apply("log", x / (1 - x))
 
 
 def tan(x: Scalar) -> Scalar:

@@ -29,6 +29,12 @@ def from_start(index: Scalar, size: Size, clamps: bool = False) -> Size:
     return to_index(minimum(maximum(wide, 0), from_index(size - 1)) if clamps else wide)
 
 
+def are_between(values: Tensor, low: Size, high: Size) -> Scalar:
+    """Whether all the integers in `values` are at least `low` and at most `high`."""
+    wide = cast(values, DType.INT64)
+    return reduce("and", wide.shape, lambda *at: (wide[at] >= low) & (wide[at] <= high))
+
+
 def checked(indices: Tensor, sizes: Sequence[Size], strict: bool) -> Tensor:
     """`sizes` bounds every index or, if there are several, each entry along the last axis in turn."""
     if not indices.dtype.is_integer:

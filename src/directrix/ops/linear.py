@@ -62,3 +62,21 @@ def gemm(
         result = elementwise(lambda value, addend: value + addend.to(wide) * beta, result, c)
         require_shape(result, "the addend, once broadcast,", product.shape)
     return result
+
+
+def grouped_matmul(x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
+    """Each row of `x` times each of the matrices in `weights` that its row of `groups` names, read where they lie."""
+    require_one_type(x, weights, bias)
+    require_rank(weights, "the weights", 3, 3)
+    require_rank(groups, "the group indices", 2, 2)
+    count, depth, width = weights.shape
+    require_shape(x, "the input", (groups.shape[0], depth))
+    if bias:
+        require_shape(bias, "the bias", (count, width))
+
+    def element(row: Size, selection: Size, column: Size) -> Scalar:
+        group = groups[row, selection]
+        summed = contract([depth], lambda k: (x[row, k], weights[group, k, column]), accumulator(x.dtype))
+        return (summed + bias[group, column].to(summed.dtype) if bias else summed).to(x.dtype)
+
+    return tabulate((*groups.shape, width), element)

@@ -9,10 +9,19 @@ from ..ir.build import require, scatter, tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
-from ..ir.index import Shape, Size, ceil_div, clamp, flatten, greatest, least, nonnegative, total, unflatten, volume
+from ..ir.index import Shape, Size, clamp, flatten, greatest, least, nonnegative, total, unflatten, volume
 from ..ir.known import SMALL
 from ..ir.scalar import TRUE, Scalar, all_of, const, from_index, in_range, reaches, select
-from .shapes import axes_in, axis_in, broadcast_position, broadcast_shapes, replaced, require_one_type
+from .shapes import (
+    axes_in,
+    axis_in,
+    broadcast_position,
+    broadcast_shapes,
+    range_length,
+    replaced,
+    require_one_type,
+    require_rank,
+)
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -76,6 +85,11 @@ def narrow(x: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Ten
     return tabulate(replaced(x.shape, axis, count), lambda *at: x[replaced(at, axis, start + at[axis] * step)])
 
 
+def layer_at(x: Tensor, axis: int, position: Size) -> Tensor:
+    """The elements at one position along `axis`, which is dropped."""
+    return squeeze(narrow(x, axis, position, 1), [axis])
+
+
 def _is_negative(size: Size) -> Size:
     return int(not at_least(size, 0)) if is_decidable(size) else clamp(-size, 0, 1)
 
@@ -90,8 +104,7 @@ def slice_axis(x: Tensor, axis: int, start: Size, stop: Size, step: int = 1) -> 
         start, stop = clamp(start, 0, size), clamp(stop, 0, size)
     else:
         start, stop = clamp(start, 0, size - 1), clamp(stop, -1, size - 1)
-    distance = stop - start if step > 0 else start - stop
-    return narrow(x, axis, start, greatest(ceil_div(distance, abs(step)), 0), step)
+    return narrow(x, axis, start, range_length(start, stop, step), step)
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
@@ -102,8 +115,15 @@ def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
     return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
-def _written(whole: Tensor, part: Tensor, axis: int, start: Size) -> Tensor:
-    return scatter(whole, part.shape, lambda *at: (replaced(at, axis, at[axis] + start), part[at]), distinct=True)
+def unstack(x: Tensor, axis: int, count: int) -> list[Tensor]:
+    return [squeeze(part, [axis]) for part in split(x, axis, [1] * count)]
+
+
+def write_stepped(x: Tensor, update: Tensor, axis: int, start: Size, step: int = 1) -> Tensor:
+    """`x` with `update` written at every `step`th place along `axis`."""
+    return scatter(
+        x, update.shape, lambda *at: (replaced(at, axis, start + step * at[axis]), update[at]), distinct=True
+    )
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -117,7 +137,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         # Every element would test for every part, so they are written one after another instead.
         whole = tabulate(replaced(first.shape, axis, starts[-1]), lambda *_: const(0, first.dtype))
         for part, start in zip(parts, starts, strict=False):
-            whole = _written(whole, part, axis, start)
+            whole = write_stepped(whole, part, axis, start)
         return whole
 
     def element(*at: Size) -> Scalar:
@@ -127,6 +147,10 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         return value
 
     return tabulate(replaced(first.shape, axis, starts[-1]), element)
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concatenate([unsqueeze(part, [axis]) for part in parts], axis)
 
 
 def folded_back(position: Size, size: Size, mode: str) -> Size:
@@ -207,8 +231,15 @@ def spread_slice(x: Tensor, shape: Shape, starts: Sequence[Size], steps: Sequenc
     return tabulate(shape, element)
 
 
+def _require_blocks(x: Tensor, block: int, axes: slice, divisor: int) -> None:
+    require_rank(x, "the input", 4, 4)
+    if block < 1 or not all(equal(size % divisor, 0) for size in x.shape[axes]):
+        raise Error(f"a blocksize of {block} does not divide the shape {shown(x.shape)}")
+
+
 def depth_to_space(x: Tensor, block: int, depth_first: bool) -> Tensor:
     """With `depth_first`, a pixel's channels are adjacent (ONNX's DCR); otherwise a channel's pixels are."""
+    _require_blocks(x, block, slice(1, 2), block**2)
     batch, channels, height, width = x.shape
     depth = channels // block**2
     blocks = reshape(x, (batch, *((block, block, depth) if depth_first else (depth, block, block)), height, width))
@@ -217,6 +248,7 @@ def depth_to_space(x: Tensor, block: int, depth_first: bool) -> Tensor:
 
 
 def space_to_depth(x: Tensor, block: int, depth_first: bool) -> Tensor:
+    _require_blocks(x, block, slice(2, 4), block)
     batch, depth, height, width = x.shape
     blocks = reshape(x, (batch, depth, height // block, block, width // block, block))
     order = (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4)

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir.build import tabulate
+from ..ir.errors import Error
 from ..ir.graph import Tensor
+from ..ir.guards import equal, shown
 from ..ir.index import Size, volume
 from ..ir.loops import reduce
 from ..ir.scalar import Scalar, apply, as_scalar, maximum, select
 from .elementwise import cast, elementwise
+from .movement import regrouped
 from .reductions import along, l1_norm, l2_norm, largest, mean, total
-from .shapes import replaced
+from .shapes import replaced, require_rank, require_shape
 
 
 def _shifted(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -42,6 +45,11 @@ def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     return average, along(squares, axes, True, mean)
 
 
+def mean_square(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The variance about zero, widened and with its axes kept."""
+    return along(elementwise(lambda value: value.widened() * value.widened(), x), axes, True, mean)
+
+
 def inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
     return elementwise(lambda value: 1 / apply("sqrt", value.widened() + epsilon), variance)
 
@@ -60,6 +68,30 @@ def normalize(
         return value
 
     return elementwise(element, x, *(tensor for _, tensor in steps))
+
+
+def standardize(
+    x: Tensor, axes: Sequence[int], epsilon: float, scale: Tensor | None = None, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` normalised by its own mean and inverse deviation along `axes`, and then those two. All are widened."""
+    average, variance = moments(x, axes)
+    factor = inverse_deviation(variance, epsilon)
+    return normalize(x, average, factor, scale, bias), average, factor
+
+
+def per_channel(x: Tensor, values: Tensor) -> Tensor:
+    """A vector, shaped to broadcast along axis 1 of `x`. An `x` without that axis is one channel."""
+    require_rank(x, "the input", 1)
+    require_shape(values, "a per-channel operand", x.shape[1:2] or [1])
+    return regrouped(values, (values.size, *[1] * (x.rank - 2)))
+
+
+def in_groups(x: Tensor, groups: int) -> Tensor:
+    """From [batch, channels, *spatial] to [batch, groups, channels per group, *spatial]."""
+    require_rank(x, "the input", 2)
+    if groups < 1 or not equal(x.shape[1] % groups, 0):
+        raise Error(f"{groups} group(s) do not fit an input of {shown(x.shape)}")
+    return regrouped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
 
 
 def normalize_gradients(

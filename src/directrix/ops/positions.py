@@ -10,10 +10,9 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, shown
 from ..ir.index import Size
-from ..ir.loops import reduce
 from ..ir.scalar import TRUE, Scalar, from_index, reaches, select, to_index
 from .elementwise import cast
-from .indexing import gather
+from .indexing import are_between, gather
 from .movement import concatenate, expand, narrow, reshape
 from .shapes import replaced, require_one_type, require_rank, require_shape
 
@@ -82,4 +81,4 @@ def append(
 def between(values: Tensor, low: Size, high: Size, message: str) -> Tensor:
     """`values` as int64. The call fails unless they all lie within the bounds."""
     wide = cast(values, DType.INT64)
-    return require(copy(wide), reduce("and", wide.shape, lambda *at: (wide[at] >= low) & (wide[at] <= high)), message)
+    return require(copy(wide), are_between(wide, low, high), message)

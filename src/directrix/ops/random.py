@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
-from ..ir.index import Size, flatten
-from ..ir.scalar import Scalar, apply, const, from_index, select
+from ..ir.index import Shape, Size, ceil_div, flatten, volume
+from ..ir.scalar import Scalar, apply, const, from_index, pick, select
 from .elementwise import elementwise
+from .movement import narrow, reshape
 from .reductions import along, cumulative, largest
 from .search import count_leading
 from .shapes import require_rank
 
 
-def philox_block(words: list[Scalar], key: list[Scalar]) -> list[Scalar]:
+def _philox_block(words: list[Scalar], key: list[Scalar]) -> list[Scalar]:
     """The four random words for a counter of four and a key of two."""
     for _ in range(10):
         first, second = words[0].to(DType.UINT64) * 0xD2511F53, words[2].to(DType.UINT64) * 0xCD9E8D57
@@ -26,6 +27,27 @@ def philox_block(words: list[Scalar], key: list[Scalar]) -> list[Scalar]:
     return words
 
 
+def _advanced(state: Tensor, steps: Size) -> list[Scalar]:
+    """The four words of the counter in `state`, plus `steps`."""
+    words, carry = [], from_index(steps).to(DType.UINT64)
+    for at in range(4):
+        carry = carry + state[at].to(DType.UINT64)
+        words.append(carry.to(DType.UINT32))
+        carry = carry >> 32
+    return words
+
+
+def philox(state: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
+    """Philox4x32-10 bits, and the next state. A state is a 128-bit counter and a 64-bit key, low words first."""
+    blocks = ceil_div(volume(shape), 4)
+
+    def element(block: Size, word: Size) -> Scalar:
+        return pick(_philox_block(_advanced(state, block), [state[4], state[5]]), word)
+
+    bits = narrow(reshape(tabulate((blocks, 4), element), [-1]), 0, 0, volume(shape))
+    return reshape(bits, shape), tabulate([6], lambda at: pick([*_advanced(state, blocks), state[at]], at))
+
+
 def _halves(value: Scalar) -> list[Scalar]:
     return [value.to(DType.UINT32), (value >> 32).to(DType.UINT32)]
 
@@ -33,7 +55,7 @@ def _halves(value: Scalar) -> list[Scalar]:
 def _fractions(key: Scalar, position: Size, dtype: DType) -> list[Scalar]:
     """Two independent numbers in [0, 1), with as many random bits as float32 or float64 holds."""
     counter = [*_halves(from_index(position)), *[const(0, DType.UINT32)] * 2]
-    words = philox_block(counter, _halves(key))
+    words = _philox_block(counter, _halves(key))
     if dtype is DType.FLOAT64:
         words = [low.to(DType.UINT64) | high.to(DType.UINT64) << 32 for low, high in (words[:2], words[2:])]
     digits = dtype.mantissa + 1

@@ -13,7 +13,7 @@ from ..ir.scalar import TRUE, Scalar, from_index, minimum, select, to_index
 from .activations import clip
 from .elementwise import cast, full
 from .linear import gemm
-from .movement import concatenate, narrow, reshape, squeeze, unsqueeze
+from .movement import layer_at, narrow, reshape, stack
 from .shapes import require_rank, require_shape
 
 Activation = Callable[[Scalar], Scalar]
@@ -171,7 +171,7 @@ def lstm(
 
 def _direction_of(tensor: Tensor, number: int, count: int) -> Tensor:
     require_shape(tensor, "an operand with one entry for each direction", (count, *tensor.shape[1:]))
-    return squeeze(narrow(tensor, 0, number, 1), [0])
+    return layer_at(tensor, 0, number)
 
 
 def in_directions(
@@ -195,4 +195,4 @@ def in_directions(
         results.append(
             layer(x, direction, [state and _direction_of(state, number, len(backward)) for state in states], *others)
         )
-    return [concatenate([unsqueeze(part, [-3]) for part in parts], -3) for parts in zip(*results, strict=True)]
+    return [stack(parts, -3) for parts in zip(*results, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -76,7 +77,11 @@ def l2_norm(extents: Sequence[Size], row: Row) -> Scalar:
     return apply("sqrt", sum_of_squares(extents, lambda *at: _real(row(*at))))
 
 
-def lp_norm(order: int, extents: Sequence[Size], row: Row) -> Scalar:
+def lp_norm(order: float, extents: Sequence[Size], row: Row) -> Scalar:
+    if order == 0:
+        return total(extents, lambda *at: row(*at).differs(0).to(row(*at).dtype))
+    if order == math.inf:
+        return largest(extents, lambda *at: abs(row(*at)))
     summed = total(extents, lambda *at: apply("pow", abs(row(*at)), order))
     return apply("sqrt", summed) if order == 2 else apply("pow", summed, 1 / order)
 
@@ -87,7 +92,7 @@ def log_sum(extents: Sequence[Size], row: Row) -> Scalar:
 
 def log_sum_exp(extents: Sequence[Size], row: Row) -> Scalar:
     peak = _real(largest(extents, row))
-    shift = select(abs(peak) < float("inf"), peak, 0)
+    shift = select(abs(peak) < math.inf, peak, 0)
     return shift + apply("log", total(extents, lambda *at: apply("exp", _real(row(*at)) - shift)))
 
 

@@ -45,7 +45,11 @@ def sample(x: Tensor, plane: Sequence[Size], positions: Sequence[Scalar], method
 
 
 def grid_sample(x: Tensor, grid: Tensor, method: str, padding: str | None, aligns_corners: bool) -> Tensor:
-    """`grid` is [batch, *spatial, axes]: positions from -1 to 1, the innermost axis first."""
+    """`grid` is [batch, *spatial, axes]: positions from -1 to 1, the innermost axis first.
+
+    The padding "reflect" mirrors about -1 and 1: the outer pixels' centres if `aligns_corners`, or else their edges.
+    """
+    padding = "symmetric" if padding == "reflect" and not aligns_corners else padding
     require_rank(x, "the input", 3)
     require_rank(grid, "the grid", x.rank, x.rank)
     require_shape(grid, "the grid", (x.shape[0], *grid.shape[1:-1], x.rank - 2))

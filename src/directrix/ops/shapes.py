@@ -9,7 +9,7 @@ from ..ir.errors import Error
 from ..ir.expr import walk
 from ..ir.graph import Tensor
 from ..ir.guards import equal, shown
-from ..ir.index import Shape, Size
+from ..ir.index import Shape, Size, ceil_div, greatest
 from ..ir.scalar import Scalar
 
 
@@ -33,6 +33,11 @@ def replaced(items: Sequence[Any], axes: int | Sequence[int], *values: Any) -> t
         return (*items[:axes], *values, *items[axes + 1 :])
     changes = dict(zip(axes, values, strict=True))
     return tuple(changes.get(axis, item) for axis, item in enumerate(items))
+
+
+def range_length(start: Size, stop: Size, step: int) -> Size:
+    """`len(range(start, stop, step))`."""
+    return greatest(ceil_div(stop - start if step > 0 else start - stop, abs(step)), 0)
 
 
 def simpler(a: Size, b: Size) -> Size:

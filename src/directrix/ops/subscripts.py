@@ -48,13 +48,6 @@ def write_at(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, combin
     return scatter(x, shape, lambda *at: (position(*at), values[at]), combine=combine)
 
 
-def write_stepped(x: Tensor, update: Tensor, axis: int, start: Size, step: int) -> Tensor:
-    """`x` with `update` written at every `step`th place along `axis`."""
-    return scatter(
-        x, update.shape, lambda *at: (replaced(at, axis, start + step * at[axis]), update[at]), distinct=True
-    )
-
-
 def strided(x: Tensor, shape: Shape, strides: Shape, start: Size) -> Tensor:
     """The elements of the vector `x` that such a view of its memory holds."""
     return tabulate(shape, lambda *at: x[start + dot(at, strides)])

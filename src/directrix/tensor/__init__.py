@@ -58,18 +58,12 @@ def _divide(a: Scalar, b: Scalar) -> Scalar:
     return a / b
 
 
-def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
-    if a.dtype.is_float:
-        return scalar.apply("round", (a - functions.floor_remainder(a, b)) / b)
-    return functions.floor_divide(a, b)
-
-
 add, subtract, multiply, negative, absolute = _primitive("add", "sub", "mul", "neg", "abs")
 minimum, maximum, less, less_equal, equal, not_equal = _primitive("min", "max", "lt", "le", "eq", "ne")
 bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift = _primitive("and", "or", "xor", "shl", "shr")
 sqrt, exp, expm1, log, log1p = _primitive("sqrt", "exp", "expm1", "log", "log1p")
 sin, cos, tanh, erf, floor, ceil, rint = _primitive("sin", "cos", "tanh", "erf", "floor", "ceil", "round")
-divide, floor_divide, remainder = map(_elementwise, (_divide, _floor_divide, functions.floor_remainder))
+divide, floor_divide, remainder = map(_elementwise, (_divide, functions.floor_divide, functions.floor_remainder))
 power, invert = _elementwise(functions.power), _elementwise(Scalar.__invert__)
 sign, isnan = map(_elementwise, (functions.sign, scalar.is_nan))
 greater, greater_equal = map(_elementwise, (Scalar.__gt__, Scalar.__ge__))
@@ -162,7 +156,7 @@ def concatenate(parts: Sequence[Any], axis: int = 0) -> Tensor:
 
 
 def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
-    return Tensor(movement.concatenate([movement.unsqueeze(part, [axis]) for part in _operands(*parts)], axis))
+    return Tensor(movement.stack(_operands(*parts), axis))
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], mode: str = "constant", constant_values: float = 0) -> Tensor:

@@ -6,16 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.build import sort, tabulate
+from ...ir.build import sort
 from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ...ir.graph import Tensor
 from ...ir.guards import at_least, concrete, is_decidable, shown
-from ...ir.index import Index, Size, ceil_div, greatest
-from ...ir.scalar import Scalar, from_index
-from ...ops import random
-from ...ops.elementwise import full as filled
-from ...ops.shapes import only_element
+from ...ir.index import Index, Size
+from ...ir.scalar import Scalar
+from ...ops import elementwise, random
+from ...ops.shapes import only_element, range_length
 from .elementwise import as_tensor
 from .registry import Operand, operator
 
@@ -32,7 +31,7 @@ def scalar_of(value: Operand, dtype: DType) -> Scalar:
 
 @operator("full")
 def full(shape: Sequence[Size], value: Operand, *, dtype: DType) -> Tensor:
-    return filled(valid_sizes(shape), scalar_of(value, dtype), dtype)
+    return elementwise.full(valid_sizes(shape), scalar_of(value, dtype), dtype)
 
 
 @operator("full_like", "fill")
@@ -72,8 +71,7 @@ def _scalar_tensor(value: Operand, *, dtype: DType) -> Tensor:
 
 def progression(start: Operand, step: Operand, count: Size, dtype: DType) -> Tensor:
     exact = DType.FLOAT64 if isinstance(start, float) or isinstance(step, float) else DType.INT64
-    first, stride = scalar_of(start, exact), scalar_of(step, exact)
-    return tabulate([count], lambda at: (first + from_index(at).to(exact) * stride).to(dtype))
+    return elementwise.progression([count], scalar_of(start, exact), scalar_of(step, exact), dtype)
 
 
 @operator("arange.start_out")
@@ -85,7 +83,7 @@ def _arange(start: Size | float, end: Size | float, step: int | float, *, dtype:
         if not math.isfinite(steps := (last - first) / step):
             raise Error(f"there is no range from {first} to {last} in steps of {step}")
         return progression(start, step, max(math.ceil(steps), 0), dtype)
-    return progression(start, step, greatest(ceil_div(end - start if step > 0 else start - end, abs(step)), 0), dtype)
+    return progression(start, step, range_length(start, end, step), dtype)
 
 
 @operator("arange.out")

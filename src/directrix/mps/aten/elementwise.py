@@ -11,7 +11,7 @@ from ...ir.errors import Error
 from ...ir.graph import Tensor
 from ...ir.index import Index
 from ...ir.scalar import Scalar, apply, const, from_index, is_nan, maximum, minimum, select
-from ...ops import activations, derived, functions
+from ...ops import activations, functions
 from ...ops.elementwise import elementwise, full
 from ...ops.movement import split
 from ...ops.shapes import axis_in
@@ -77,10 +77,10 @@ UNARY: dict[str, Callable[[Scalar], Scalar]] = {
         for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
     },
     "trunc": _rounding(functions.truncate),
-    "sign": _arithmetic(lambda x: select(is_nan(x), 0, functions.sign(x))),
+    "sign": _arithmetic(functions.sign_or_zero),
     "exp2": lambda x: apply("pow", 2, x),
-    "log2": lambda x: derived.logarithm(x, 2),
-    "log10": lambda x: derived.logarithm(x, 10),
+    "log2": lambda x: functions.logarithm(x, 2),
+    "log10": lambda x: functions.logarithm(x, 10),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / apply("sqrt", x),
     "relu": activations.relu,
@@ -95,7 +95,7 @@ BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "atan2": _primitive("atan2"),
     "fmod": _primitive("rem"),
     "remainder": functions.floor_remainder,
-    "floor_divide": derived.floored_quotient,
+    "floor_divide": functions.floor_divide,
     **{f"bitwise_{name}": _primitive(name) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _primitive(name) for name in ("and", "or", "xor")},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _primitive("shl")),
@@ -152,7 +152,7 @@ def _rsub(a: Operand, b: Operand, alpha: Operand = 1, *, dtype: DType) -> Tensor
 
 @operator("div")
 def div(a: Operand, b: Operand, rounding_mode: str | None = None, *, dtype: DType) -> Tensor:
-    quotients = {None: Scalar.__truediv__, "floor": derived.floored_quotient, "trunc": derived.truncated_quotient}
+    quotients = {None: Scalar.__truediv__, "floor": functions.floor_divide, "trunc": functions.truncate_divide}
     if rounding_mode not in quotients:
         raise Error(f"the rounding mode is 'floor' or 'trunc', not {rounding_mode!r}")
     return pointwise(quotients[rounding_mode], dtype, a, b)
@@ -204,4 +204,4 @@ def _glu(x: Tensor, dim: int, *, dtype: DType) -> Tensor:
 
 @operator("logit")
 def _logit(x: Tensor, eps: float | None, *, dtype: DType) -> Tensor:
-    return pointwise(derived.logit, dtype, x if eps is None else clamp(x, eps, 1 - eps, dtype=dtype.widened))
+    return pointwise(functions.logit, dtype, x if eps is None else clamp(x, eps, 1 - eps, dtype=dtype.widened))

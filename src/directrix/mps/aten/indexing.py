@@ -62,7 +62,7 @@ def _positions(x: Tensor, indices: Indices) -> list[Tensor | None]:
             continue
         require_shape(index, "a mask", x.shape[len(positions) :][: index.rank])
         marked = selection.non_zero(index)
-        positions += (movement.squeeze(movement.narrow(marked, 0, axis, 1), [0]) for axis in range(index.rank))
+        positions += movement.unstack(marked, 0, index.rank)
     return positions
 
 
@@ -136,7 +136,7 @@ def _slice_scatter(x: Tensor, source: Tensor, dim: int, start: Size | None, end:
     if is_decidable(wanted[axis]):
         require_shape(source, "the source", wanted)
     require_rank(source, "the source", x.rank, x.rank)
-    return subscripts.write_stepped(x, cast(source, x.dtype), axis, first, step)
+    return movement.write_stepped(x, cast(source, x.dtype), axis, first, step)
 
 
 @operator("select_scatter")

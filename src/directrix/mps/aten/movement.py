@@ -131,7 +131,7 @@ def _split(x: Tensor, size: Size, dim: int, *, count: int) -> list[Tensor]:
 
 @operator("unbind_copy")
 def _unbind(x: Tensor, dim: int, *, count: int) -> list[Tensor]:
-    return [movement.squeeze(part, [dim]) for part in movement.split(x, dim, [1] * count)]
+    return movement.unstack(x, dim, count)
 
 
 @operator("repeat")
@@ -211,8 +211,6 @@ def _replication_pad(x: Tensor, amounts: Sequence[Size]) -> Tensor:
 
 def _on_images(x: Tensor, factor: int, shuffle: Callable[[Tensor, int, bool], Tensor]) -> Tensor:
     require_rank(x, "the input", 3)
-    if factor < 1:
-        raise Error(f"the factor must be positive, not {factor}")
     images = shuffle(movement.reshape(x, (volume(x.shape[:-3]), *x.shape[-3:])), factor, False)
     return movement.reshape(images, x.shape[:-3] + images.shape[1:])
 

@@ -16,10 +16,7 @@ from .registry import operator
 
 
 def _per_channel(x: Tensor, values: Tensor | None) -> Tensor | None:
-    if values is None:
-        return None
-    require_shape(values, "a per-channel operand", [x.shape[1]])
-    return reshape(values, (x.shape[1], *[1] * (x.rank - 2)))
+    return values and normalization.per_channel(x, values)
 
 
 @operator("_native_batch_norm_legit_no_training")
@@ -76,9 +73,8 @@ def layer_norm(
     require_shape(x, "the input", (*x.shape[:kept], *shape))
     for values in filter(None, (scale, bias)):
         require_shape(values, "the weight and the bias", shape)
-    mean, variance = normalization.moments(x, range(kept, x.rank))
-    factor = normalization.inverse_deviation(variance, epsilon)
-    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype), mean, factor
+    result, mean, factor = normalization.standardize(x, range(kept, x.rank), epsilon, scale, bias)
+    return cast(result, x.dtype), mean, factor
 
 
 @operator("native_group_norm")
@@ -92,14 +88,11 @@ def _group_norm(
     groups: int,
     epsilon: float,
 ) -> Sequence[Tensor]:
-    require_rank(x, "the input", 2)
-    if groups < 1:
-        raise Error(f"there must be at least one group, not {groups}")
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    mean, variance = normalization.moments(grouped, range(2, grouped.rank))
-    factor = normalization.inverse_deviation(variance, epsilon)
-    standard = reshape(normalization.normalize(grouped, mean, factor), x.shape)
-    result = normalization.normalize(standard, None, None, _per_channel(x, scale), _per_channel(x, bias))
+    standard, mean, factor = normalization.standardize(
+        normalization.in_groups(x, groups), range(2, x.rank + 1), epsilon
+    )
+    affine = _per_channel(x, scale), _per_channel(x, bias)
+    result = normalization.normalize(reshape(standard, x.shape), None, None, *affine)
     return result, *(reshape(statistic, (x.shape[0], groups)) for statistic in (mean, factor))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ...ir.dtypes import DType
@@ -10,7 +11,6 @@ from ...ir.graph import Tensor
 from ...ir.index import volume
 from ...ir.scalar import from_index, maximum
 from ...ops import normalization, reductions
-from ...ops.derived import norm_of_order
 from ...ops.elementwise import cast, full
 from ...ops.indexing import gather, triangle
 from ...ops.movement import narrow, reshape, squeeze, unsqueeze
@@ -44,7 +44,7 @@ def _whole_reduction(reducer: Reducer) -> Callable[..., Tensor]:
     return run
 
 
-mean = operator("mean")(_reduction(reductions.mean))
+operator("mean")(_reduction(reductions.mean))
 operator("sum")(_reduction(reductions.total))
 operator("prod")(_reduction(reductions.product))
 operator("amax", "max.unary_out")(_reduction(reductions.largest))
@@ -123,7 +123,8 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool = False, *, dtype: DTyp
 def _cdist(a: Tensor, b: Tensor, p: float, compute_mode: Any, *, dtype: DType) -> Tensor:
     for x in (a, b):
         require_rank(x, "each operand", 2)
-    return along(sub(unsqueeze(a, [-2]), unsqueeze(b, [-3]), dtype=dtype.widened), [-1], False, norm_of_order(p), dtype)
+    differences = sub(unsqueeze(a, [-2]), unsqueeze(b, [-3]), dtype=dtype.widened)
+    return along(differences, [-1], False, partial(reductions.lp_norm, p), dtype)
 
 
 @operator("_pdist_forward")

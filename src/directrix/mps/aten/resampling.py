@@ -82,5 +82,5 @@ def _upsample_smoothly(
 @operator("grid_sampler_2d", "grid_sampler_3d")
 def _grid_sampler(x: Tensor, grid: Tensor, interpolation: int, padding: int, aligns_corners: bool) -> Tensor:
     method = entry(("linear", "nearest", "cubic"), interpolation, "interpolation mode")
-    mode = entry((None, "edge", "reflect" if aligns_corners else "symmetric"), padding, "padding mode")
+    mode = entry((None, "edge", "reflect"), padding, "padding mode")
     return grid_sample(x, grid, method, mode, aligns_corners)
