@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import from_text, normal
 
@@ -58,16 +59,99 @@ def test_the_first_infinity_and_the_first_nan(device_name):
     assert [finding[:3] for finding in check(SPOILED, {"x": [1, np.nan, 3]})] == [("nan", "the input", "x")]
 
 
-def test_a_fault_that_only_fusion_shows_is_traced_to_its_node(monkeypatch, cache_folder, device_name):
-    def faulty(reader, producer):
-        if producer.origin == ("Tanh 'b'",):
-            producer = replace(producer, value=producer.value + 0.1)
-        return absorb(reader, producer)
+NESTED = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "local": 1]>
+    main (int64 count, bool up, float[2] x) => (float[2] y) {
+        [first] a = local.Halve(x)
+        b = Loop(count, "", a) <body = round (int64 i, bool c, float[2] old) => (bool d, float[2] new) {
+            d = Identity(c)  doubled = Add(old, old)  less = local.Halve(doubled)  new = Log(less)
+        }>
+        y = If(up) <
+            then_branch = one () => (float[2] p) { t = Tanh(b)  p = Neg(t) },
+            else_branch = two () => (float[2] q) { t = Abs(b)  q = Neg(t) }>
+    }
+    <domain: "local", opset_import: ["": 18]>
+    Halve (v) => (w) { half = Constant<value_float = -0.5>()  scaled = Mul(v, half)  w = Neg(scaled) }
+""")
+FEEDS = {"count": 3, "up": True, "x": [2e4, 2e6]}
 
-    assert check(LAYERS, {"x": X}, device=device_name, threads=1) == []
+
+def test_fetching_inside_functions_loops_and_branches(device_name):
+    found, rounds = fetch(NESTED, FEEDS, device=device_name), [np.float32([1e4, 1e6])]
+    rounds += (np.log(rounds[-1]) for _ in range(3))
+    assert " ".join(found) == "first/scaled first/w a i c old d doubled less/scaled less/w less new b t p t@2 q y"
+    assert (found["first/scaled"].tolist(), found["i"].tolist()) == ([-1e4, -1e6], [0, 1, 2])
+    np.testing.assert_allclose(
+        [found["old"], -found["less/scaled"], found["new"]], [rounds[:3]] * 2 + [rounds[1:]], 1e-6
+    )
+    np.testing.assert_allclose([found["t"], -found["y"]], [np.tanh(rounds[3])] * 2, 1e-6)
+    assert found["t@2"] is found["q"] is None
+    others = fetch(NESTED, FEEDS | {"count": 0, "up": False}, ["t@2", "new", "t"], device=device_name)
+    assert [np.asarray(value).tolist() for value in others.values()] == [[1e4, 1e6], None, None]
+
+
+def test_fetching_from_nested_scans_and_of_shapes_that_change():
+    text = """(float[2, 3] x) => (float[?] y) <float[0] none = {}> {
+        y = Scan(none, x) <num_scan_inputs = 1, body = rows (float[?] a, float[3] row) => (float[?] b) {
+            squares = Scan(row) <num_scan_inputs = 1, body = cells (float cell) => (float s) { s = Mul(cell, cell) }>
+            b = Concat<axis = 0>(a, squares)
+        }>
+    }"""
+    found = fetch(from_text(text), {"x": [[1, 2, 3], [4, 5, 6]]}, ["s", "b"])
+    assert found["s"].tolist() == [1, 4, 9, 16, 25, 36]
+    assert [each.tolist() for each in found["b"]] == [[1, 4, 9], [1, 4, 9, 16, 25, 36]]
+
+
+def test_fetching_from_before_a_node_that_fails_in_a_branch():
+    text = """(bool c, int64[2] x) => (int64[2] y) {
+        y = If(c) <then_branch = one () => (int64[2] p) { at = Neg(x)  p = Gather(x, at) },
+                   else_branch = two () => (int64[2] q) { q = Abs(x) }>
+    }"""
+    assert fetch(from_text(text), {"c": True, "x": [0, 7]}, "at")["at"].tolist() == [0, -7]
+
+
+def test_looking_inside_a_loop_leaves_its_seeded_draws_alone(device_name):
+    proto = from_text("""(int64 count, float[4] x) => (float[?, 4] y, float[4] z) {
+        y = Loop(count, "") <body = round (int64 i, bool c) => (bool d, float[4] s) {
+            d = Identity(c)  s = RandomNormalLike<seed = 1.0>(x)
+        }>
+        z = RandomNormalLike<seed = 2.0>(x)
+    }""")
+    feeds = {"count": 3, "x": [0] * 4}
+    y, z = directrix.load(proto, device_name).run(feeds).values()
+    np.testing.assert_allclose(
+        np.vstack([*fetch(proto, feeds, ["s", "z"], device=device_name).values()]), [*y, z], 1e-5
+    )
+    assert len(np.unique(y)) == 12
+
+
+def test_the_first_bad_node_inside_a_loop_is_the_first_in_time(device_name):
+    """In the next round, every node of the body has it."""
+    assert list(map(str, check(NESTED, FEEDS | {"count": 4, "x": [2, 2e6]}, device=device_name))) == [
+        "Loop 'b': Log 'new': 'new' is infinite in 1 of 2 places, first at [0], in round 1",
+        "Loop 'b': Log 'new': 'new' is NaN in 1 of 2 places, first at [0], in round 2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("proto", "feeds", "producer", "node", "tensor"),
+    [
+        (LAYERS, {"x": X}, "Tanh 'b'", "Mul 'c'", "c"),
+        (NESTED, FEEDS, "Tanh 't'", "If 'y': Neg 'p'", "p"),
+        (NESTED, FEEDS, "Halve 'less': Neg 'w'", "Loop 'b': Log 'new'", "new"),
+    ],
+)
+def test_a_fault_that_only_fusion_shows_is_traced_to_its_node(
+    proto, feeds, producer, node, tensor, monkeypatch, cache_folder, device_name
+):
+    def faulty(reader, absorbed):
+        if any(origin.endswith(producer) for origin in absorbed.origin):
+            absorbed = replace(absorbed, value=absorbed.value + 0.1)
+        return absorb(reader, absorbed)
+
+    assert check(proto, feeds, device=device_name, threads=1) == []
     monkeypatch.setattr(fuse, "absorb", faulty)
     shutil.rmtree(cache_folder)
-    assert [finding[:3] for finding in check(LAYERS, {"x": X}, device=device_name)] == [("difference", "Mul 'c'", "c")]
+    assert [finding[:3] for finding in check(proto, feeds, device=device_name)] == [("difference", node, tensor)]
 
 
 def test_plain_execution_has_no_fast_path(monkeypatch, capsys):

@@ -110,7 +110,7 @@ def _collecting_loop(count: Size, initial: list[Tensor], step: Any, conditional:
 
 def _loop_depth(graph: Graph) -> int:
     inner = ((node, each) for node in graph.nodes for each in node.subgraphs.values())
-    return max(((node.kind != "If") + _loop_depth(each) for node, each in inner), default=0)
+    return max((node.is_loop + _loop_depth(each) for node, each in inner), default=0)
 
 
 def _require_results(body: Body, least: int) -> None:
@@ -149,13 +149,13 @@ def _stack(values: Sequence[Any], body: Body, output: int, axis: int = 0) -> np.
 
 @on_host("Loop", downloads=False)
 def _loop_on_host(limit: Any = None, proceed: Any = None, *carried: Any, body: Body) -> list[Any]:
-    first = 1 + len(carried)
+    _require_results(body, first := 1 + len(carried))
     collected: list[list[Any]] = [[] for _ in body.graph.outputs[first:]]
     again = proceed
     for round in itertools.count() if limit is None else range(_host_scalar(limit, "the trip count")):
         if proceed is not None and not _host_scalar(again, "the condition"):
             break
-        results = body(np.array(round, np.int64), np.array(True) if proceed is None else again, *carried)
+        results = body(np.array(round, np.int64), np.array(True) if proceed is None else again, *carried, round=round)
         again, carried = results[0], tuple(results[1:first])
         for values, value in zip(collected, results[first:], strict=True):
             values.append(value)
@@ -244,7 +244,7 @@ def _scan_arrays(operands: Sequence[np.ndarray], body: Body, scanning: _Scanning
     ]
     rounds = []
     for round in range(_common_length(list(map(len, scanned)))):
-        rounds.append(body(*state, *(x[round, ...] for x in scanned)))
+        rounds.append(body(*state, *(x[round, ...] for x in scanned), round=round))
         state = rounds[-1][: scanning.carried]
     return [*map(downloaded, state)] + [
         _stack([results[at] for results in rounds[:: -1 if backwards else 1]], body, at, axis)

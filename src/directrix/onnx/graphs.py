@@ -48,7 +48,8 @@ class Node:
         self.domain, self.kind = domain_of(proto), proto.op_type
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.opset = graph.opsets.get(self.domain, 1)
-        self.label = f"{self.kind} {proto.name or (self.outputs[0] if self.outputs else '')!r}"
+        self.name = proto.name or (self.outputs[0] if self.outputs else "")
+        self.label = f"{self.kind} {self.name!r}"
         library = graph.library
         self.function = library.functions.get((proto.domain, self.kind, proto.overload))
         with explaining(self.label):
@@ -59,6 +60,9 @@ class Node:
             }
             self.operator = None if self.function else OPERATORS.get((self.domain, self.kind))
             self.custom = library.custom(self) if library.custom else None
+        # Whether it is known, without tracing, to run on the host.
+        self.is_hosted = bool(self.operator and not (self.operator.traced or self.custom))
+        self.is_loop = bool(self.operator and self.subgraphs) and self.kind != "If"
         captured = (name for subgraph in self.subgraphs.values() for name in subgraph.captures)
         self.reads = list(dict.fromkeys(filter(None, (*self.inputs, *captured))))
         self._bodies: dict[Any, Graph] = {}
@@ -97,6 +101,16 @@ class Node:
                 (*self.path, repr(key)),
             )
         return self._bodies[key]
+
+    def opened(self, graphs: Sequence[Graph]) -> Node:
+        """A copy that runs from the host, with `graphs` in place of its function's body or its subgraphs."""
+        twin = copy.copy(self)
+        twin.is_hosted = True
+        if self.function:
+            twin._bodies = {(): graphs[0]}
+        else:
+            twin.subgraphs = dict(zip(self.subgraphs, graphs, strict=True))
+        return twin
 
 
 class Graph:
@@ -147,12 +161,6 @@ class Graph:
 
     def nested(self, proto: onnx.GraphProto, path: tuple[Any, ...]) -> Graph:
         return Graph.of(proto, self.library, self.opsets, path, self.stored)
-
-    def ending_at(self, outputs: list[str]) -> Graph:
-        part, wanted = copy.copy(self), set(outputs)
-        end = max((at + 1 for at, node in enumerate(self.nodes) if wanted.intersection(node.outputs)), default=0)
-        part.nodes, part.outputs = self.nodes[:end], outputs
-        return part
 
     def _constants_late(self, nodes: list[Node]) -> list[Node]:
         """Moves work on constants to its first use, so that a cut between stages does not keep it from folding."""

@@ -20,7 +20,6 @@ from ..ir.graph import Tensor
 from ..ir.guards import Undecidable
 from ..runtime.cache import Folder
 from ..runtime.engine import NeedsStages
-from ..runtime.watching import Operation
 from .functions import require_bounded_expansion
 from .graphs import Graph, Library, Node, opsets_in
 from .ports import require_declared_type, signature_of
@@ -106,12 +105,12 @@ class OnnxModel:
         self._library = Library(cache(read_file), functions, custom)
         opsets = opsets_in(proto)
         with explaining(name):
-            self._graph = Graph.of(proto.graph, self._library, opsets)
+            self.graph = Graph.of(proto.graph, self._library, opsets)
             bodies = [
                 Graph(each.node, list(each.input), [], self._library, opsets | opsets_in(each))
                 for each in proto.functions
             ]
-        self._nodes = [node for graph in (self._graph, *bodies) for node in graph.every_node()]
+        self._nodes = [node for graph in (self.graph, *bodies) for node in graph.every_node()]
         self._refuse_unsupported(name)
         with explaining(name):
             self._refuse_malformed()
@@ -144,20 +143,20 @@ class OnnxModel:
             if not (node.custom or any(attribute.ref_attr_name for attribute in node.proto.attribute)):
                 with explaining(node.label):
                     node.schema  # noqa: B018 (looking it up checks the node against it)
-        defined = {*self._graph.inputs, *(name for name, read in self._graph.stored.items() if read)}
-        for node in self._graph.nodes:
+        defined = {*self.graph.inputs, *(name for name, read in self.graph.stored.items() if read)}
+        for node in self.graph.nodes:
             if missing := [name for name in node.reads if name not in defined]:
                 raise Error(f"{node.label}: nothing before it defines {missing[0]!r}")
             defined.update(node.outputs)
-        if missing := [name for name in self._graph.outputs if not name or name not in defined]:
+        if missing := [name for name in self.graph.outputs if not name or name not in defined]:
             raise Error(f"no node computes the output {missing[0]!r}")
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.has_custom:
             raise NeedsStages
-        scope = TracingScope(self._graph, dict(inputs))
+        scope = TracingScope(self.graph, dict(inputs))
         try:
-            for node in self._graph.nodes:
+            for node in self.graph.nodes:
                 scope.apply(node)
         except (NeedsHost, Undecidable):
             raise NeedsStages from None
@@ -167,16 +166,11 @@ class OnnxModel:
             require_declared_type(port, value.element_type)
         return scope.values
 
-    def stages(self, folder: Folder | None, outputs: list[str] | None = None) -> StagedModel:
-        """With `outputs`, it gives those values instead of the model's own, and stops at the last of them."""
+    def stages(self, folder: Folder | None, graph: Graph | None = None) -> StagedModel:
+        """`graph` may be a rewrite of the model's own."""
         for array in self._handled_constants():
             self._library.handles.encode(array)
-        graph = self._graph if outputs is None else self._graph.ending_at(outputs)
-        return StagedModel(graph, self.signature, folder, self.has_custom)
-
-    @property
-    def operations(self) -> list[Operation]:
-        return [Operation(node.label, node.reads, list(filter(None, node.outputs))) for node in self._graph.nodes]
+        return StagedModel(graph or self.graph, self.signature, folder, self.has_custom)
 
     def _handled_constants(self) -> Iterator[np.ndarray]:
         """Every string and complex128 that compiled code could return without having been given it."""

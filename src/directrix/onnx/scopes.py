@@ -27,7 +27,11 @@ from .tensors import type_code, type_of
 
 # Stands, in a trace, for a sequence or a map that only the host can look into.
 OPAQUE = object()
-_ODD = 0x9E3779B97F4A7C15
+
+
+def stirred(key: Any, salt: Any) -> Any:
+    """Another random key. Compiled loops and the host's derive theirs alike, so a seed gives the same draws in both."""
+    return key * 0x9E3779B97F4A7C15 + salt
 
 
 def _type_of(value: Any) -> onnx.TypeProto:
@@ -41,12 +45,12 @@ def _type_of(value: Any) -> onnx.TypeProto:
 
 @dataclass(frozen=True)
 class Body:
-    """A graph attribute. Calling it with the graph's inputs gives its outputs. A traced loop passes its `round`."""
+    """A graph attribute. Calling it with the graph's inputs gives its outputs. A loop passes its `round`."""
 
     graph: Graph
     scope: Scope
 
-    def __call__(self, *arguments: Any, round: Size = 0) -> list[Any]:
+    def __call__(self, *arguments: Any, round: Size | None = None) -> list[Any]:
         names = self.graph.inputs
         if len(arguments) > len(names) or not all(map(self.graph.stored.get, names[len(arguments) :])):
             raise Error(f"its graph has {len(names)} inputs, but {len(arguments)} are needed")
@@ -60,7 +64,7 @@ class Scope:
     def __init__(self, graph: Graph, values: dict[str, Any], device: str) -> None:
         self.graph, self.values, self.device = graph, values, device
 
-    def call(self, graph: Graph, values: dict[str, Any], round: Size = 0) -> list[Any]:
+    def call(self, graph: Graph, values: dict[str, Any], round: Size | None = None) -> list[Any]:
         """The outputs of another graph."""
         raise NotImplementedError
 
@@ -109,12 +113,12 @@ class TracingScope(Scope):
         if self._entropy is None:
             raise NeedsStages
         salt = xxhash.xxh3_64_intdigest(repr(node.path if seed is None else float(seed)).encode())
-        return self._entropy[int(seed is not None)] * _ODD + salt
+        return stirred(self._entropy[int(seed is not None)], salt)
 
-    def call(self, graph: Graph, values: dict[str, Any], round: Size = 0) -> list[Any]:
+    def call(self, graph: Graph, values: dict[str, Any], round: Size | None = None) -> list[Any]:
         outer = entropy = self._entropy
-        if outer is not None and round != 0:
-            entropy = tabulate([2], lambda at: outer[at] * _ODD + as_scalar(round, DType.UINT64))
+        if outer is not None and round is not None:
+            entropy = tabulate([2], lambda at: stirred(outer[at], as_scalar(round, DType.UINT64)))
         scope = TracingScope(graph, values, entropy, self.device)
         for node in graph.nodes:
             scope.apply(node)

@@ -33,7 +33,7 @@ from .handles import Handles
 from .ports import require_declared_type
 from .registry import NeedsHost
 from .schemas import check_host_inputs
-from .scopes import OPAQUE, Scope, TracingScope
+from .scopes import OPAQUE, Scope, TracingScope, stirred
 
 _ENTROPY = Port("", DType.UINT64, (2,))
 
@@ -124,7 +124,7 @@ class _Stage:
             if _is_type(kind)
         ]
         if library.is_random:
-            arrays.append(np.array([secrets.randbits(64), runner.parts_run], np.uint64))
+            arrays.append(np.array([secrets.randbits(64), scope.turn], np.uint64))
         for name, (array, kind) in zip(self._outputs, runner.run(part, arrays), strict=True):
             scope.values[name] = handles.decode(on_host(array), kind) if kind.is_handle else array
 
@@ -152,10 +152,7 @@ class _Plan:
         self._folder = None if has_custom else folder
         # Where a stage must end, and whether the node there runs on the host.
         self._cuts: dict[int, bool] = (self._folder and self._folder.read(self.name)) or {}
-        hosted = (
-            at for at, node in enumerate(graph.nodes) if node.operator and not (node.operator.traced or node.custom)
-        )
-        self._cuts |= dict.fromkeys(hosted, True)
+        self._cuts |= {at: True for at, node in enumerate(graph.nodes) if node.is_hosted}
         self._steps: dict[int, tuple[_Stage | _HostStep, list[str]]] = {}
         self.last_use = {name: at for at, node in enumerate(graph.nodes) for name in node.reads}
         self.last_use |= dict.fromkeys(graph.outputs, len(graph.nodes))
@@ -204,9 +201,11 @@ class _Plan:
 
 
 class _HostScope(Scope):
-    def __init__(self, graph: Graph, values: dict[str, Any], model: StagedModel, runner: Runner) -> None:
+    """`turn` tells apart the evaluations, and the rounds in each, for random operators with a seed."""
+
+    def __init__(self, graph: Graph, values: dict[str, Any], model: StagedModel, runner: Runner, turn: int) -> None:
         super().__init__(graph, values, "cpu" if runner.stream is None else "cuda")
-        self._model, self.runner = model, runner
+        self._model, self.runner, self.turn = model, runner, turn
         self._given = frozenset(name for name in values if graph.stored.get(name))
 
     def run(self) -> list[Any]:
@@ -219,9 +218,10 @@ class _HostScope(Scope):
         # A nested graph compiles stored values in for itself.
         return [name for name in graph.captures if not self.is_constant(name)]
 
-    def call(self, graph: Graph, values: dict[str, Any], round: Size = 0) -> list[Any]:
+    def call(self, graph: Graph, values: dict[str, Any], round: Size | None = None) -> list[Any]:
         self.runner.check_cancelled()
-        return _HostScope(graph, values, self._model, self.runner).run()
+        turn = self.turn if round is None else stirred(self.turn, round) % 2**64
+        return _HostScope(graph, values, self._model, self.runner, turn).run()
 
     def _stored(self, read: Callable[[], np.ndarray]) -> np.ndarray:
         return self._model.constant(read)
@@ -252,7 +252,7 @@ class StagedModel:
     def __call__(self, runner: Runner, inputs: Mapping[str, Any]) -> list[Any]:
         values = {port.name: None for port in self._signature.inputs}
         values |= {name: value for name, value in inputs.items() if value is not None}
-        results = _HostScope(self._graph, values, self, runner).run()
+        results = _HostScope(self._graph, values, self, runner, runner.parts_run).run()
         for name, value in zip(self._graph.outputs, results, strict=True):
             if isinstance(value, Array) and (port := self._declared.get(name)):
                 require_declared_type(port, element_type_of(value.dtype))
