@@ -16,6 +16,7 @@ from executorch.backends.apple.mps.partition import MPSPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.backend.backend_details import CompileSpec
+from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it registers operators)
@@ -38,11 +39,12 @@ class Wrapped(nn.Module):
         return self.function(self, *inputs)
 
 
-def program(*calls, delegate=None, sizes=None, config=None, methods=None, constants=None, **parts):
+def program(*calls, name=None, delegate=None, sizes=None, config=None, methods=None, constants=None, **parts):
     """Each of `calls` is a tuple of inputs. `parts` become the module's layers and buffers."""
 
     def register(function):
-        PROGRAMS[function.__name__] = (function, calls, delegate, sizes, config or {}, methods or {}, constants, parts)
+        settings = delegate, sizes, config or {}, methods or {}, constants
+        PROGRAMS[name or function.__name__] = (function, calls, *settings, parts)
 
     return register
 
@@ -320,6 +322,22 @@ def methods(m, x, count):
     return m.dense(x) * count
 
 
+def accumulate(m, x):
+    m.total.add_(x)
+    return m.total * 2
+
+
+def sharing():
+    return {"memory_planning_pass": MemoryPlanningPass(share_mutable_buffers=True)}
+
+
+TWICE = [(torch.ones(3),)] * 2
+PEEK, STATELESS = {"peek": lambda m, x: torch.cat([m.total, x])}, {"stateless": lambda _, x: x * 3}
+program(*TWICE, methods={"again": accumulate}, total=torch.zeros(3), name="separate_state")(accumulate)
+program(*TWICE, config=sharing(), methods=PEEK | STATELESS, total=torch.zeros(3), name="shared_state")(accumulate)
+program(*TWICE, config=sharing(), methods=STATELESS, total=torch.zeros(3), name="state_for_one_method")(accumulate)
+
+
 @program(
     (normal(1, 3, 4, 5).to(memory_format=torch.channels_last),),
     conv=nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last),
@@ -328,6 +346,7 @@ def channels_last(m, x):
     return m.conv(x).relu()
 
 
+@program((normal(4, 3), whole(4, 4, 3), normal(3).half() * 9), delegate=mps(), group=nn.GroupNorm(2, 4))
 def conversions(m, x, i, half):
     positive = (x > 0).float()
     return (
@@ -345,9 +364,6 @@ def conversions(m, x, i, half):
             m.group(x[None]).reshape(-1) + 1,
         ),
     )
-
-
-program((normal(4, 3), whole(4, 4, 3), normal(3).half() * 9), delegate=mps(), group=nn.GroupNorm(2, 4))(conversions)
 
 
 @program((normal(1, 3),), delegate=XnnpackPartitioner(), dense=nn.Linear(3, 2))

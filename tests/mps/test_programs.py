@@ -12,7 +12,7 @@ from directrix.passes.pipeline import make_plan
 from directrix.runtime.tracing import Trace
 
 PROGRAMS = HERE / "exports"
-RUNNABLE = sorted(path.stem for path in PROGRAMS.glob("*.pte") if path.stem not in ("other_delegate", "random"))
+RUNNABLE = sorted({path.stem for path in PROGRAMS.glob("*.pte")} - {"other_delegate", "random", "shared_state"})
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
@@ -54,6 +54,15 @@ def test_methods_are_chosen_by_name(device_name):
         directrix.load(path, method="decode")
     with pytest.raises(directrix.Error, match="has no methods"):
         directrix.load(HERE / "cases" / "blob_add_mul.bin", method="forward")
+
+
+def test_only_the_methods_that_share_state_are_refused(device_name):
+    path = PROGRAMS / "shared_state.pte"
+    for method, partner in (("forward", "peek"), ("peek", "forward")):
+        with pytest.raises(directrix.Error, match=f"method '{method}': it shares state with '{partner}', and"):
+            directrix.load(path, device_name, method=method)
+    tripled = directrix.load(path, device_name, method="stateless").run({"input_0": np.float32([1, 2, 3])})
+    assert_close(tripled, {"output_0": np.float32([3, 6, 9])})
 
 
 def test_a_number_fixed_at_export_cannot_change(device_name):

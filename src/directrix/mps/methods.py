@@ -30,13 +30,18 @@ _MPS = "MPSBackend"
 _ITEM_KINDS = {"IntList": ("Int",), "TensorList": ("Tensor",), "OptionalTensorList": ("Tensor", "Null")}
 
 
+class Place(NamedTuple):
+    memory: int
+    offset: int
+
+
 class Slot(NamedTuple):
     """A tensor's declaration. `contents` is a constant's value, or the value that state starts from."""
 
     dtype: DType
     shape: tuple[int, ...]
     is_dynamic: bool
-    place: tuple[int, int] | None
+    place: Place | None
     contents: np.ndarray | None
 
     @property
@@ -61,6 +66,20 @@ def is_in_place(name: str) -> bool:
     return name.endswith("_") and not name.endswith("__")
 
 
+def _place(tensor: Record) -> Place | None:
+    planned = tensor.allocation_info
+    return planned and Place(planned.memory_id, planned.memory_offset_high << 32 | planned.memory_offset_low)
+
+
+def places_used(plan: Record) -> set[Place | None]:
+    """Where a method reads or writes. It also declares the buffers that it never touches."""
+    values = {id: value.value for id, value in enumerate(plan.values) if value.value}
+    calls = [vars(step.call) for chain in plan.chains for step in chain.instructions if step.call]
+    ids = {*plan.outputs, *(id for call in calls for id in call.get("args", [call.get("move_from")]))}
+    ids.update(id for value in values.values() if value.kind.endswith("TensorList") for id in value.ids)
+    return {_place(value) for id, value in values.items() if id in ids and value.kind == "Tensor"}
+
+
 def _slot(tensor: Record, container: Container) -> Slot:
     dtype, is_dynamic, extra = scalar_type(tensor.scalar_type), tensor.shape_dynamism != 0, tensor.extra_tensor_info
     shape, order = checked_shape(tensor.sizes, is_dynamic), tensor.dim_order or range(len(tensor.sizes))
@@ -70,12 +89,10 @@ def _slot(tensor: Record, container: Container) -> Slot:
         )
     if sorted(order) != list(range(len(shape))) or tensor.storage_offset or tensor.layout:
         raise Error("its layout in memory is not a dense one")
-    planned = tensor.allocation_info
-    place = planned and (planned.memory_id, planned.memory_offset_high << 32 | planned.memory_offset_low)
-    contents = None
+    place, contents = _place(tensor), None
     if number := tensor.data_buffer_idx:
         segment = extra.mutable_data_segments_idx if extra else 0
-        data = container.initial_value(segment, number) if planned else container.constant(number)
+        data = container.initial_value(segment, number) if place else container.constant(number)
         contents = leading_array(data, dtype, checked_shape([shape[axis] for axis in order])).transpose(
             np.argsort(order)
         )
@@ -183,7 +200,7 @@ class Method:
 
     def _tie_values(self) -> None:
         defined: set[int] = set()
-        owners: dict[tuple[int, int] | None, int] = {}
+        owners: dict[Place | None, int] = {}
 
         def define(id: int) -> None:
             if self._value(id).kind not in ("Tensor", "Null", "String", *NUMBER_TYPES):
@@ -200,9 +217,8 @@ class Method:
                 self.bases[id] = owners[slot.place]
                 return
             checked_shape(slot.shape)
-            if slot.place and slot.place[1] + slot.nbytes > entry(
-                self._plan.non_const_buffer_sizes, slot.place[0], "memory"
-            ):
+            sizes = self._plan.non_const_buffer_sizes
+            if slot.place and slot.place.offset + slot.nbytes > entry(sizes, slot.place.memory, "memory"):
                 raise Error(f"value {id} does not fit in the memory planned for it")
             self.state.append(id)
             define(id)

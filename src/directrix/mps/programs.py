@@ -16,9 +16,10 @@ from ..runtime.watching import Watch
 from .blobs import counted
 from .container import Container
 from .interpreter import DRAWS, trace_method
-from .methods import NUMBER_TYPES, Method
+from .methods import NUMBER_TYPES, Method, places_used
 
 _DEFAULT_METHOD = "forward"
+_SHARED_MEMORY = 2  # Where `share_mutable_buffers` puts each buffer, at one offset for all methods.
 
 
 def _port(name: str, method: Method, id: int) -> Port:
@@ -45,6 +46,17 @@ def _summary(plan: flat.Record) -> str:
     return ", ".join(counted(count, noun) for noun, count in counts.items()) + delegates
 
 
+def _refuse_shared_state(method: Method, others: Mapping[str, flat.Record]) -> None:
+    """Each model has state of its own, so neither method would see what the other wrote."""
+    places = (method.tensors[id].place for id in method.state)
+    shared = {place for place in places if place and place.memory == _SHARED_MEMORY}
+    if shared and (partners := [name for name, plan in others.items() if shared & places_used(plan)]):
+        raise Error(
+            f"it shares state with {', '.join(map(repr, partners))}, and methods cannot share state here; export one "
+            "method that does the work of both or, if they need not share, export without share_mutable_buffers"
+        )
+
+
 class ProgramModel:
     external_files = ()
 
@@ -57,6 +69,7 @@ class ProgramModel:
             raise Error(f"there is no method {name!r}; the program has {', '.join(map(repr, plans)) or 'none'}")
         with explaining(f"method {name!r}"):
             self._method = method = Method(plans[name], container)
+            _refuse_shared_state(method, {other: plan for other, plan in plans.items() if other != name})
         self._inputs, self._outputs = (
             {f"{side}_{at}": id for at, id in enumerate(ids) if method.values[id].kind in ("Tensor", *NUMBER_TYPES)}
             for side, ids in (("input", plans[name].inputs), ("output", plans[name].outputs))
