@@ -185,7 +185,7 @@ class ActivationHardSwishDesc(PointwiseDesc, number=168, in_place=True):
     Beta: Float = 0.5
 
     def function(self, x: Scalar) -> Scalar:
-        return x * functions.hard_sigmoid(x, self.Alpha, self.Beta)
+        return functions.hard_swish(x, self.Alpha, self.Beta)
 
 
 class ActivationParameterizedReluDesc(OperatorDesc, number=42, in_place=True, types=FLOATS + SIGNED):

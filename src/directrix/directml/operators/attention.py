@@ -10,7 +10,7 @@ from ...ir.graph import Tensor
 from ...ir.scalar import TRUE
 from ...ops.attention import band, biased, join_heads, key_range, masked, mix, scores_of, split_heads, with_biases
 from ...ops.elementwise import cast, elementwise
-from ...ops.movement import concatenate, expand, move_axis, narrow, reshape, squeeze, with_rank
+from ...ops.movement import concatenate, expand, layer_at, move_axis, narrow, reshape, with_rank
 from ...ops.normalization import softmax
 from ...ops.positions import append
 from ..descs import OperatorDesc
@@ -66,7 +66,7 @@ class _Attending(OperatorDesc):
         for name, roles in _STACKS.items():
             for at, role in enumerate(roles if given[name] else ()):
                 stack = self._shaped(f"{name}Tensor", given[name], (None, None, heads[role], len(roles), None))
-                parts[role].append(move_axis(squeeze(narrow(stack, 3, at, 1), [3]), 1, 2))
+                parts[role].append(move_axis(layer_at(stack, 3, at), 1, 2))
         for role, found in parts.items():
             self.require(
                 f"the number of tensors that give the {role.lower()}", len(found) == 1, "must be 1", len(found)

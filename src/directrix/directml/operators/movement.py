@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from ...ir.build import tabulate
 from ...ir.graph import Tensor
-from ...ir.index import flatten
-from ...ir.scalar import Scalar, as_scalar
-from ...ops import bits, indexing, movement
-from ...ops.elementwise import full
+from ...ir.scalar import Scalar
+from ...ops import indexing, movement, random
+from ...ops.elementwise import full, progression
 from ...ops.shapes import replaced
 from .. import enums
 from ..descs import OperatorDesc, as_float_attribute
@@ -219,11 +217,8 @@ class FillValueSequenceDesc(_Filling, number=104):
     ValueDelta: Number = UNSET
 
     def meaning(self) -> Tensor:
-        shape, (start, step) = (
-            self.output_sizes(),
-            (self.union(field, self.output_type()).widened() for field in ("ValueStart", "ValueDelta")),
-        )
-        return tabulate(shape, lambda *at: start + as_scalar(flatten(at, shape), step.dtype) * step)
+        start, step = (self.union(field, self.output_type()).widened() for field in ("ValueStart", "ValueDelta"))
+        return progression(self.output_sizes(), start, step, start.dtype)
 
 
 class DiagonalMatrixDesc(OperatorDesc, number=93, types=EVERY_TYPE, ranks=range(2, 5)):
@@ -257,5 +252,5 @@ class RandomGeneratorDesc(OperatorDesc, number=132, types=(TensorDataType.UINT32
 
     def meaning(self, state: Tensor) -> Sequence[Tensor]:
         self.require_sizes("InputStateTensor", (*[1] * (state.rank - 1), 6))
-        values, following = bits.philox(movement.with_rank(state, 1), self.output_sizes())
+        values, following = random.philox(movement.with_rank(state, 1), self.output_sizes())
         return values, movement.with_rank(following, len(self.output_sizes("OutputStateTensor", state.shape)))

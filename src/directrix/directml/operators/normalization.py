@@ -7,7 +7,7 @@ from typing import Any
 
 from ...ir.graph import Tensor
 from ...ir.scalar import Scalar
-from ...ops import normalization, reductions
+from ...ops import normalization
 from ...ops.elementwise import cast, elementwise
 from ...ops.normalization import inverse_deviation, normalize
 from ..descs import OperatorDesc
@@ -76,9 +76,7 @@ class _MeanVariance(OperatorDesc):
         require_stretching(self, x, "Scale", "Bias")
         mean, variance = normalization.moments(x, axes)
         if not uses_mean:
-            variance = reductions.along(
-                elementwise(lambda value: value.widened() * value.widened(), x), axes, True, reductions.mean
-            )
+            variance = normalization.mean_square(x, axes)
         factor = inverse_deviation(variance, self.Epsilon) if uses_variance else None
         return activated(self, normalize(x, mean if uses_mean else None, factor, scale, bias))
 

@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar
 from ...ir.build import tabulate
 from ...ir.dtypes import DType
 from ...ir.graph import Tensor
-from ...ir.scalar import Scalar, apply, const, is_nan, maximum, pick, select
+from ...ir.scalar import Scalar, apply, const, is_nan, maximum, pick
 from ...ops import functions
 from ...ops.activations import clip
 from ...ops.elementwise import arithmetic, cast
@@ -127,7 +127,7 @@ class ElementWiseNegateDesc(_Plain, number=156, types=FLOATS + SIGNED):
 
 class ElementWiseSignDesc(_Plain, number=79, types=NUMBERS):
     def function(self, x: Scalar) -> Scalar:
-        return select(is_nan(x), 0, functions.sign(x))
+        return functions.sign_or_zero(x)
 
 
 class ElementWiseRoundDesc(_Plain, number=99):
