@@ -143,8 +143,8 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
 
 
 def transpose(x: Tensor, *axes: Any) -> Tensor:
-    order = _axes(x, axes[0] if len(axes) == 1 else axes) if axes else range(x.ndim)[::-1]
-    return Tensor(movement.transpose(x.traced, order))
+    order = axes[0] if len(axes) == 1 else axes or None
+    return Tensor(movement.transpose(x.traced, range(x.ndim)[::-1] if order is None else _axes(x, order)))
 
 
 def broadcast_to(x: Tensor, shape: Any) -> Tensor:
@@ -166,45 +166,39 @@ def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], mode: str = "constant", co
 
 def take(x: Any, indices: Any, axis: int) -> Tensor:
     """An index out of range fails the call."""
-    if not (indices := asarray(indices)).traced.dtype.is_integer:
-        raise Error(f"indices must be integers, but are {indices.dtype}")
-    return Tensor(indexing.gather(asarray(x).traced, indices.traced, axis))
+    return Tensor(indexing.gather(asarray(x).traced, asarray(indices).traced, axis))
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return Tensor(indexing.gather_elements(x.traced, indices.traced, axis))
 
 
+def _sliced(x: Tensor, axis: int, key: slice) -> Tensor:
+    step, size = 1 if key.step is None else int(key.step), x.traced.shape[axis]
+    first, last = (0, size) if step > 0 else (size, -size - 1)
+    start, stop = first if key.start is None else formula(key.start), last if key.stop is None else formula(key.stop)
+    return Tensor(movement.slice_axis(x.traced, axis, start, stop, step))
+
+
 def _indexed(x: Tensor, key: Any) -> Tensor:
-    keys = list(key) if isinstance(key, tuple) else [key]
-    used = len([each for each in keys if each is not None and each is not ...])
-    gathers = [each for each in keys if not isinstance(each, slice) and each is not None and each is not ...]
-    if used > x.ndim or (len(gathers) > 1 and any(isinstance(each, Tensor | np.ndarray | list) for each in gathers)):
+    keys = key if isinstance(key, tuple) else (key,)
+    entries = [each for each in keys if each is not None and each is not ...]
+    picks = [each for each in entries if not isinstance(each, slice)]
+    if len(entries) > x.ndim or (len(picks) > 1 and any(asarray(each).ndim for each in picks)):
         raise Error(f"an index for {x} has at most {x.ndim} entries, and only slices beside an array")
-    axis = 0
+    if [each is ... for each in keys].count(True) > 1:
+        raise Error("an index has at most one ellipsis")
+    axis, skipped = 0, x.ndim - len(entries)
     for each in keys:
-        rank = x.ndim
         if each is ...:
-            axis += rank - axis - len([later for later in keys[_position(keys, ...) + 1 :] if later is not None])
-            continue
-        if each is None:
-            x = Tensor(movement.unsqueeze(x.traced, [axis]))
+            axis += skipped
+        elif each is None:
+            x, axis = Tensor(movement.unsqueeze(x.traced, [axis])), axis + 1
         elif isinstance(each, slice):
-            step, size = 1 if each.step is None else int(each.step), x.traced.shape[axis]
-            whole = (0, size) if step > 0 else (size, -size - 1)
-            start, stop = (
-                end if given is None else formula(given)
-                for given, end in zip((each.start, each.stop), whole, strict=True)
-            )
-            x = Tensor(movement.slice_axis(x.traced, axis, start, stop, step))
+            x, axis = _sliced(x, axis, each), axis + 1
         else:
-            x = take(x, each, axis)
-        axis += x.ndim - rank + (each is not None)
+            x, axis = take(x, each, axis), axis + asarray(each).ndim
     return x
-
-
-def _position(keys: Sequence[Any], wanted: Any) -> int:
-    return [each is wanted for each in keys].index(True)
 
 
 class Tensor(NDArrayOperatorsMixin):
