@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from ..flat import Record
 from ..ir.build import coded, labelled
-from ..ir.dtypes import Coding, DType, ElementType
+from ..ir.dtypes import Coding, ElementType
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
-from ..ops.elementwise import cast, elementwise
+from ..ops.codings import convert
+from ..ops.elementwise import cast
 from ..runtime.signature import Port, Signature
 from ..runtime.watching import Watch
 from .blobs import Blob
@@ -76,6 +77,6 @@ class GraphModel:
 
 
 def _as_stored(x: Tensor, element_type: ElementType) -> Tensor:
-    if element_type in (Coding.INT4, Coding.UINT4):
-        x = elementwise(lambda level: level.to(DType.UINT8) & 15, x)
-    return coded(x, element_type) if isinstance(element_type, Coding) else x
+    if element_type is Coding.COMPLEX64:
+        return coded(x, element_type)
+    return convert(x, element_type)

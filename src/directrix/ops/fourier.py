@@ -16,6 +16,7 @@ from ..ir.graph import Tensor
 from ..ir.index import Size, flatten, least, unflatten
 from ..ir.loops import contract, reduce
 from ..ir.scalar import Scalar, apply, const, from_index, pick, reaches, select
+from .complex_numbers import multiply
 from .elementwise import cast
 from .movement import move_axis, regrouped
 
@@ -32,13 +33,9 @@ def _roots(shape: Sequence[Size], count: Callable[..., Scalar], whole: Size, dty
     return tabulate((*shape, 2), lambda *at: _turned(count(*at[:-1]), whole, at[-1]).to(dtype))
 
 
-def _product(a: Sequence[Scalar], b: Sequence[Scalar], part: Size) -> Scalar:
-    return pick([a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]], part)
-
-
 def _times(a: Tensor, in_a: Sequence[Size], b: Tensor, in_b: Sequence[Size], part: Size) -> Scalar:
     """A part of the product of two complex elements."""
-    return _product([a[(*in_a, each)] for each in (0, 1)], [b[(*in_b, each)] for each in (0, 1)], part)
+    return pick(multiply((a[(*in_a, 0)], a[(*in_a, 1)]), (b[(*in_b, 0)], b[(*in_b, 1)])), part)
 
 
 def _radices(length: int) -> list[int] | None:
@@ -108,9 +105,8 @@ def _by_halves(x: Tensor, bits: Size, sign: int) -> Tensor:
         twiddles = tabulate((2, half), lambda part, at: roots[from_index(at) >> rest << rest, part])
 
         def element(row: Size, part: Size, side: Size, at: Size) -> Scalar:
-            odd = _product(
-                [old[row, each, 2 * at + 1] for each in (0, 1)], [twiddles[each, at] for each in (0, 1)], part
-            )
+            later, twiddle = (old[row, 0, 2 * at + 1], old[row, 1, 2 * at + 1]), (twiddles[0, at], twiddles[1, at])
+            odd = pick(multiply(later, twiddle), part)
             return old[row, part, 2 * at] + pick([odd, -odd], side)
 
         return [regrouped(tabulate((rows, 2, 2, half), element), old.shape)]

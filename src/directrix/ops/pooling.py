@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..ir.build import scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Tensor
-from ..ir.index import Shape, Size, ceil_div, clamp, flatten, volume
+from ..ir.index import Shape, Size, ceil_div, clamp, flatten, least, volume
 from ..ir.loops import reduce
 from ..ir.scalar import Scalar, as_scalar, from_index, in_range, select
 from .elementwise import full
@@ -56,7 +56,7 @@ def _taps_within(start: Size, count: Size, dilation: int, low: Size, high: Size)
     return last - first
 
 
-def window_counts(window: Window, shape: Shape, starts: Shape, counts_padding: bool) -> Size:
+def _window_counts(window: Window, shape: Shape, starts: Shape, counts_padding: bool) -> Size:
     """How many taps of the window that begins at `starts` count towards an average."""
     columns = zip(starts, window.sizes, window.dilations, shape, window.before, window.after, strict=True)
     return volume(
@@ -65,13 +65,38 @@ def window_counts(window: Window, shape: Shape, starts: Shape, counts_padding: b
     )
 
 
-def average_pool(x: Tensor, window: Window, round_up: bool = False, counts_padding: bool = False) -> Tensor:
+def average_pool(
+    x: Tensor, window: Window, round_up: bool = False, counts_padding: bool = False, divisor: int | None = None
+) -> Tensor:
+    """A `divisor` takes the place of each window's count."""
+
     def summarise(taps: Taps) -> Scalar:
         summed = reduce("add", window.sizes, lambda *tap: x[taps(*tap)])
-        count = window_counts(window, x.shape[2:], taps(*[0] * len(window.sizes))[2:], counts_padding)
+        count = divisor or _window_counts(window, x.shape[2:], taps(*[0] * len(window.sizes))[2:], counts_padding)
         return (summed / as_scalar(count, summed.dtype)).to(x.dtype)
 
     return _pool(x, window, round_up, summarise)
+
+
+def adaptive_average_pool(x: Tensor, bins: Shape) -> Tensor:
+    """Along each of the last axes, bin `i` covers every element that the `i`th equal part touches."""
+    kept = x.rank - len(bins)
+    pairs = list(zip(x.shape[kept:], bins, strict=True))
+    longest = [size // count if size % count == 0 else least(size // count + 2, size) for size, count in pairs]
+
+    def element(*at: Size) -> Scalar:
+        starts = [number * size // count for number, (size, count) in zip(at[kept:], pairs, strict=True)]
+        stops = [ceil_div((number + 1) * size, count) for number, (size, count) in zip(at[kept:], pairs, strict=True)]
+        lengths = [stop - start for start, stop in zip(starts, stops, strict=True)]
+
+        def term(*tap: Size) -> Scalar:
+            position = (start + step for start, step in zip(starts, tap, strict=True))
+            return select(in_range(tap, lengths), x[(*at[:kept], *position)], 0)
+
+        summed = reduce("add", longest, term)
+        return (summed / as_scalar(volume(lengths), summed.dtype)).to(x.dtype)
+
+    return tabulate((*x.shape[:kept], *bins), element)
 
 
 def lp_pool(x: Tensor, window: Window, order: int, round_up: bool = False) -> Tensor:
@@ -89,7 +114,7 @@ def max_unpool(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
 
 def average_pool_gradient(gradient: Tensor, window: Window, shape: Shape, counts_padding: bool) -> Tensor:
     def share(*at: Size) -> Scalar:
-        count = window_counts(window, shape[2:], window.source(at[2:], [0] * len(window.sizes)), counts_padding)
+        count = _window_counts(window, shape[2:], window.source(at[2:], [0] * len(window.sizes)), counts_padding)
         return gradient[at].widened() / as_scalar(count, gradient.dtype.widened)
 
     shares = tabulate(gradient.shape, share)

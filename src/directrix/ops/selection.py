@@ -70,6 +70,14 @@ def compress(x: Tensor, mask: Tensor, axis: int) -> Tensor:
     return require(result, fits, "the condition selects a position past the end")
 
 
+def repeated_positions(repeats: Tensor, length: Size | None = None) -> Tensor:
+    """Each position in `repeats`, as many times as it says. `length` is their sum, if that is known."""
+    require_rank(repeats, "the repeats", 1, 1)
+    ends = cumulative(cast(repeats, DType.INT64), 0, "add")
+    zeros = full([measure(ends[ends.size - 1]) if length is None else length], 0, DType.INT64)
+    return cumulative(scatter(zeros, ends.shape, lambda at: ([ends[at]], from_index(1)), combine="add"), 0, "add")
+
+
 def _row_order(rows: Tensor) -> Tensor:
     """The stable lexicographic order, by one sort for each column, last to first."""
     count, width = rows.shape

@@ -8,7 +8,7 @@ from ..ir.build import scatter, tabulate
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import shown
-from ..ir.index import Shape, Size, dot
+from ..ir.index import Shape, Size
 from .indexing import checked, from_start
 from .movement import expand, with_rank
 from .shapes import broadcast_position, broadcast_shapes, replaced, require_shape
@@ -46,8 +46,3 @@ def write_at(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, combin
     values = expand(with_rank(values, len(shape)), shape)
     require_shape(values, "the values, once broadcast,", shape)
     return scatter(x, shape, lambda *at: (position(*at), values[at]), combine=combine)
-
-
-def strided(x: Tensor, shape: Shape, strides: Shape, start: Size) -> Tensor:
-    """The elements of the vector `x` that such a view of its memory holds."""
-    return tabulate(shape, lambda *at: x[start + dot(at, strides)])

@@ -177,7 +177,7 @@ def _masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 
 @operator("leaky_relu")
-def leaky_relu(x: Tensor, slope: Operand, *, dtype: DType) -> Tensor:
+def _leaky_relu(x: Tensor, slope: Operand, *, dtype: DType) -> Tensor:
     return pointwise(activations.leaky_relu, dtype, x, slope)
 
 

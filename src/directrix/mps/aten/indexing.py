@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.build import measure
-from ...ir.build import scatter as scatter_points
 from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ...ir.graph import Tensor
@@ -14,12 +12,12 @@ from ...ir.guards import equal, is_decidable
 from ...ir.index import Size, clamp, greatest
 from ...ir.scalar import Scalar, from_index
 from ...ops import indexing, movement, selection, subscripts
-from ...ops.bins import pool_bags
+from ...ops.bags import pool_bags
 from ...ops.elementwise import cast, elementwise
 from ...ops.reductions import cumulative
 from ...ops.shapes import axis_in, require_rank, require_shape
 from ..checks import entry
-from .creation import full
+from .creation import full, valid_sizes
 from .elementwise import div, pointwise, where
 from .movement import expand, from_start, narrow, slice_along
 from .registry import Operand, operator
@@ -168,13 +166,8 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @operator("repeat_interleave.Tensor_out")
 def _repeat_interleave(repeats: Tensor, length: Size | None) -> Tensor:
-    require_rank(repeats, "the repeats", 1, 1)
-    ends = cumulative(cast(repeats, DType.INT64), 0, "add")
-    length = measure(ends[ends.size - 1]) if length is None else length
-    marks = scatter_points(
-        full([length], 0, dtype=DType.INT64), ends.shape, lambda at: ([ends[at]], from_index(1)), combine="add"
-    )
-    return cumulative(marks, 0, "add")
+    valid_sizes([] if length is None else [length])
+    return selection.repeated_positions(repeats, length)
 
 
 @operator("tril")

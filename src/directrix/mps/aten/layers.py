@@ -10,7 +10,7 @@ from ...ir.errors import Error
 from ...ir.graph import Tensor
 from ...ir.guards import at_least
 from ...ir.index import Size, flatten, typical, volume
-from ...ops import bins, convolution, linear, pooling
+from ...ops import convolution, linear, pooling
 from ...ops.elementwise import cast
 from ...ops.movement import with_rank
 from ...ops.shapes import require_rank
@@ -84,9 +84,7 @@ def max_pool(x: Tensor, window: Window, round_up: bool) -> list[Tensor]:
 
 
 def average_pool(x: Tensor, window: Window, round_up: bool, counts_padding: bool, divisor: int | None) -> Tensor:
-    if divisor:
-        return _batched(x, window, lambda x: [bins.sum_pool(x, window, round_up, divisor)])[0]
-    return _batched(x, window, lambda x: [pooling.average_pool(x, window, round_up, counts_padding)])[0]
+    return _batched(x, window, lambda x: [pooling.average_pool(x, window, round_up, counts_padding, divisor)])[0]
 
 
 def _register_spatial(rank: int) -> None:
@@ -123,7 +121,7 @@ def _register_spatial(rank: int) -> None:
         require_rank(x, "the input", len(shape := _each(shape, rank)))
         if not all(at_least(size, 1) for size in shape):
             raise Error("there must be at least one bin along each axis")
-        return bins.adaptive_average_pool(x, tuple(shape))
+        return pooling.adaptive_average_pool(x, tuple(shape))
 
 
 for _rank in (1, 2, 3):

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir.build import tabulate
 from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ...ir.graph import Tensor
 from ...ir.guards import at_least, equal, is_decidable, shown
-from ...ir.index import Size, dot, greatest, least, volume
-from ...ops import movement
+from ...ir.index import Size, dot, volume
+from ...ops import movement, views
 from ...ops.elementwise import cast
 from ...ops.indexing import gather
 from ...ops.shapes import axes_in, axis_in, replaced, require_rank, require_shape
-from ...ops.subscripts import strided
-from ...ops.windows import Window
 from .creation import scalar_of, valid_sizes
 from .elementwise import as_tensor
 from .registry import Operand, operator
@@ -165,25 +162,17 @@ def _as_strided(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offse
         0 not in shape and at_least(start + dot([size - 1 for size in shape], strides), x.size)
     ):
         raise Error(f"a view of {shown(tuple(shape))} by {shown(tuple(strides))} does not fit {shown(x.shape)}")
-    return strided(movement.reshape(x, [x.size]), tuple(shape), tuple(strides), start)
+    return views.strided(movement.reshape(x, [x.size]), tuple(shape), tuple(strides), start)
 
 
 @operator("diagonal_copy")
 def _diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    axes = axes_in([dim1, dim2], x.rank)
-    x = movement.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
-    row, column = max(-offset, 0), max(offset, 0)
-    length = greatest(least(x.shape[-2] - row, x.shape[-1] - column), 0)
-    return tabulate((*x.shape[:-2], length), lambda *at: x[(*at[:-1], row + at[-1], column + at[-1])])
+    return views.diagonal(x, offset, dim1, dim2)
 
 
 @operator("unfold_copy")
 def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    axis = axis_in(dim, x.rank)
-    counts = Window([size], [step], [1], [0], [0]).output_shape((x.shape[axis],))
-    return tabulate(
-        (*replaced(x.shape, axis, *counts), size), lambda *at: x[replaced(at[:-1], axis, at[axis] * step + at[-1])]
-    )
+    return views.sliding(x, dim, size, step)
 
 
 def _pad(x: Tensor, amounts: Sequence[Size], mode: str, value: Operand) -> Tensor:

@@ -14,7 +14,7 @@ from ...ops.indexing import gather
 from ...ops.movement import reshape, unsqueeze
 from ...ops.packed import dequantize_nibbles
 from ...ops.shapes import axis_in, replaced, require_rank, require_shape
-from .elementwise import as_tensor, clamp, pointwise
+from .elementwise import as_tensor, clamp
 from .registry import Operand, operator
 
 
@@ -58,7 +58,7 @@ def _dequantize_channels(
     return _dequantize(x, _along(x, axis, scales), zeros and _along(x, axis, zeros))
 
 
-def by_group(rows: Tensor, values: Tensor) -> Tensor:
+def _by_group(rows: Tensor, values: Tensor) -> Tensor:
     """Scales or zero points as [rows, groups]."""
     require_rank(rows, "the weights", 2, 2)
     values = unsqueeze(values, [1]) if values.rank == 1 else values
@@ -70,12 +70,12 @@ def by_group(rows: Tensor, values: Tensor) -> Tensor:
 
 
 def dequantize_groups(levels: Tensor, scales: Tensor, zeros: Tensor | None, dtype: DType) -> Tensor:
-    stretched = [
-        values and quantization.in_blocks(by_group(levels, values), levels.shape) for values in (scales, zeros)
-    ]
-    return pointwise(
-        lambda level, scale, zero: (level - zero) * scale, dtype, levels, stretched[0] or 1, stretched[1] or 0
-    )
+    def stretched(values: Tensor) -> Tensor:
+        return quantization.in_blocks(_by_group(levels, cast(values, dtype.widened)), levels.shape)
+
+    # As floats, since a zero point need not be whole.
+    reals = quantization.dequantize(cast(levels, dtype.widened), stretched(scales), zeros and stretched(zeros))
+    return cast(reals, dtype)
 
 
 @operator("quantized_decomposed::embedding_byte")
@@ -91,8 +91,8 @@ def _embedding_byte(
     dtype: DType,
 ) -> Tensor:
     flat = reshape(indices, [indices.size])
-    levels, steps = gather(table, flat, 0), gather(by_group(table, scales), flat, 0)
-    rows = dequantize_groups(levels, steps, zeros and gather(by_group(table, zeros), flat, 0), dtype)
+    levels, steps = gather(table, flat, 0), gather(_by_group(table, scales), flat, 0)
+    rows = dequantize_groups(levels, steps, zeros and gather(_by_group(table, zeros), flat, 0), dtype)
     return reshape(rows, (*indices.shape, table.shape[1]))
 
 
@@ -109,7 +109,7 @@ def _embedding_4bit(
     dtype: DType,
 ) -> Tensor:
     """This table has the high nibble first, and its levels raised by 8."""
-    scales, zeros = by_group(table, scales), zeros and by_group(table, zeros)
+    scales, zeros = _by_group(table, scales), zeros and _by_group(table, zeros)
     signed = elementwise(lambda byte: (byte << 4 | byte >> 4) ^ 0x88, table)
     group = concrete(2 * table.shape[1] // scales.shape[1])
     return gather(dequantize_nibbles(signed, scales, zeros, group, True, dtype), indices, 0)
