@@ -14,7 +14,6 @@ from ..ir.index import Shape, Size, ceil_div
 from ..ir.loops import reduce
 from ..ir.scalar import Scalar, apply, as_scalar, const
 from .elementwise import elementwise
-from .random import philox as philox
 from .shapes import replaced, require_shape
 
 _WORD, _DOUBLE_WORD = DType.UINT32, DType.UINT64
