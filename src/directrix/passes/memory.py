@@ -27,12 +27,14 @@ def _largest(sizes: Sequence[Size]) -> Size:
     return greatest(_largest(sizes[:half]), _largest(sizes[half:])) if half else sizes[0]
 
 
-def _take(vacant: list[_Slot], estimate: int) -> _Slot | None:
+def _take(vacant: dict[int, list[_Slot]], estimate: int) -> _Slot | None:
     """The tightest slot that is large enough, else the largest; of equals, the one still warm in the cache."""
     if not vacant:
         return None
-    slot = min(reversed(vacant), key=lambda slot: (slot.estimate < estimate, abs(slot.estimate - estimate)))
-    vacant.remove(slot)
+    best = min(vacant, key=lambda size: (size < estimate, abs(size - estimate)))
+    slot = vacant[best].pop()
+    if not vacant[best]:
+        del vacant[best]
     return slot
 
 
@@ -43,7 +45,7 @@ def _last_uses(steps: Sequence[Step]) -> dict[Buffer, Step]:
 def _pack(steps: Sequence[Step], unplaced: set[Buffer], last: dict[Buffer, Step]) -> tuple[dict[Buffer, Size], Size]:
     """The offset of each unplaced buffer that `steps` use, and the bytes that they all take."""
     homes: dict[Buffer, _Slot] = {}
-    vacant: list[_Slot] = []
+    vacant: dict[int, list[_Slot]] = {}  # By their estimates, of which there are few.
     for step in steps:
         used = dict.fromkeys(buffers_in(step))
         for buffer in filter(unplaced.__contains__, used):
@@ -52,7 +54,8 @@ def _pack(steps: Sequence[Step], unplaced: set[Buffer], last: dict[Buffer, Step]
             slot.tenants.append(buffer)
             slot.estimate = max(slot.estimate, estimate)
             unplaced.remove(buffer)
-        vacant += (homes[buffer] for buffer in used if buffer in homes and last[buffer] is step)
+        for slot in (homes[buffer] for buffer in used if buffer in homes and last[buffer] is step):
+            vacant.setdefault(slot.estimate, []).append(slot)
     offsets: dict[Buffer, Size] = {}
     end: Size = 0
     for slot in dict.fromkeys(homes.values()):

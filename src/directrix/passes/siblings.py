@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ir.expr import rewrite
+from ..ir.expr import rewrite, walk
 from ..ir.graph import Load, loads
 from ..ir.index import points, typical
 from ..ir.loops import Looping
-from .inline import contains
 from .layout import Layouts
 from .writes import Nest
 
 _MOST_WRITES = 6
+_LARGEST_NEST = 800  # Expressions. Without a bound, the pieces that fusion cut a long chain into would join again.
 
 
 def joined(first: Nest, second: Nest, layouts: Layouts) -> Nest | None:
@@ -21,7 +21,8 @@ def joined(first: Nest, second: Nest, layouts: Layouts) -> Nest | None:
     extents = [[axis.extent for axis in nest.axes] for nest in (first, second)]
     if extents[0] != extents[1] or len(first.writes) >= _MOST_WRITES:
         return None
-    if contains(first.values() + second.values(), Looping):
+    exprs = list(walk(first.values() + second.values()))
+    if len(exprs) > _LARGEST_NEST or any(isinstance(expr, Looping) for expr in exprs):
         return None
     second = second.substituted(first.axes, dict(zip(second.axes, first.axes, strict=True)))
     known: dict[Any, Any] = {write.target: write.value for write in first.writes}
