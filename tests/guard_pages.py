@@ -1,26 +1,15 @@
-"""Runs a function in a child process, in which compiled code faults as soon as it leaves a buffer."""
+"""Makes compiled code fault as soon as it leaves a buffer. It cannot be undone, so use it in a child process."""
 
 import ctypes
-import faulthandler
 import mmap
-import os
-import signal
-import sys
-import tempfile
-import traceback
-import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 from directrix.backends.cpu.device import CpuDevice, CpuQueue
 from directrix.backends.memory import HostMemory, empty
 from directrix.runtime.weights import Weights
 
-resource = pytest.importorskip("resource")
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 _PAGE, _GUARD = mmap.PAGESIZE, 1 << 20
 
 
@@ -57,30 +46,4 @@ def fence_every_buffer(at_end):
         return twin.ctypes.data
 
     CpuDevice.allocate, CpuDevice.hold, CpuQueue.send, CpuQueue.receive = allocate, hold, send, send
-    Weights.add = lambda self, arrays: [digest for array in arrays for digest in add(self, [array])]
-
-
-def in_child(function, seconds=60, megabytes=2000):
-    """What went wrong, or None. The child may use this much processor time, and this much more memory."""
-    with tempfile.TemporaryFile("w+") as report, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        if not (child := os.fork()):
-            try:
-                faulthandler.enable(report)
-                faulthandler.register(signal.SIGXCPU, report, chain=True)
-                most = int(Path("/proc/self/statm").read_text().split()[0]) * _PAGE + (megabytes << 20)
-                for kind, limit in (
-                    (resource.RLIMIT_AS, most),
-                    (resource.RLIMIT_CPU, seconds),
-                    (resource.RLIMIT_CORE, 0),
-                ):
-                    resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
-                function()
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc(file=report)
-                report.flush()
-            finally:
-                os._exit(1)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        report.seek(0)
-        return (report.read() + (signal.strsignal(-status) if status < 0 else "")) if status else None
+    Weights.add = lambda self, arrays, is_sparse: [add(self, [array], is_sparse)[0] for array in arrays]

@@ -1,6 +1,7 @@
 """The compile cache, and the model files that key it."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import from_text, normal
-from processes import in_children, limit_files, needs_fork
+from processes import in_children, limit_files, needs_fork, on_linux
 from programs import relative_error
 
 import directrix
@@ -63,6 +64,20 @@ def test_variants_share_their_weights(tmp_path, cache_folder):
     model = checked(directrix.load(save(tmp_path / "model.onnx", 0)), 0)
     assert checked(model, 0, X[:2]).compilations == 2
     assert len(list(cache_folder.rglob("blob-*"))) == 1
+
+
+@on_linux
+def test_rows_that_no_call_looks_up_stay_out_of_memory():
+    table, w, ids = normal(0, 16000, 512), normal(1, 512, 8), np.arange(16) * 1000
+    text = "(int64[16] ids) => (float[16, 8] y) { rows = Gather(table, ids)  y = MatMul(rows, w) }"
+    data = from_text(text, table=table, w=w).SerializeToString()
+    for compilations in (1, 0):
+        model = directrix.load(data)
+        assert relative_error(model.run({"ids": ids})["y"], table[ids] @ w) < 1e-6
+        assert model.compilations == compilations
+    pattern = rf"{re.escape(os.environ['DIRECTRIX_CACHE_DIR'])}.*?^Rss: +(\d+)"
+    kilobytes = re.findall(pattern, Path("/proc/self/smaps").read_text(), re.DOTALL | re.MULTILINE)
+    assert 0 < 1024 * sum(map(int, kilobytes)) < table.nbytes / 8
 
 
 @pytest.mark.parametrize(

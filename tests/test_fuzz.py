@@ -7,8 +7,9 @@ from pathlib import Path
 import mutants
 import numpy as np
 import pytest
-from guard_pages import fence_every_buffer, fenced, in_child, on_linux
+from guard_pages import fence_every_buffer, fenced
 from onnx_models import from_text, normal, onnx_runtime, single_node
+from processes import in_child, on_linux
 
 import directrix
 from directrix.backends.cpu.device import CpuQueue

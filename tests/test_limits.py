@@ -10,9 +10,9 @@ import flatbuffers
 import numpy as np
 import onnx
 import pytest
-from guard_pages import in_child, on_linux
 from onnx import helper
 from onnx_models import from_text, normal, onnx_runtime
+from processes import in_child, on_linux
 
 import directrix
 import directrix.directml as dml

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import from_text, normal
-from processes import in_children, limit_files, needs_fork
+from processes import in_children, limit_files, needs_fork, on_linux
 from programs import relative_error
 
 import directrix
@@ -37,8 +37,6 @@ COUNTER = from_text(
             next = Add(n, one) done = Equal(next, limit) more = Not(done) }> }"""
 )
 STATEFUL = Path(__file__).parent / "mps" / "cases" / "stateful_initial_value.pte"
-
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def check(model, x=X):
@@ -173,7 +171,7 @@ def test_the_default_thread_count_follows_the_quota(membership, files, expected,
     assert thread_count(None) == expected
 
 
-@needs_proc
+@on_linux
 def test_the_default_thread_count_follows_the_affinity_mask():
     def child():
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -183,7 +181,7 @@ def test_the_default_thread_count_follows_the_affinity_mask():
     assert in_children(child) == [0]
 
 
-@needs_proc
+@on_linux
 def test_idle_workers_sleep():
     check(directrix.load(LAYER, threads=3), normal(0, 3000, 96))
     workers = [Path(f"/proc/self/task/{each.native_id}") for each in threading.enumerate() if each.name == "directrix"]
@@ -252,7 +250,7 @@ def test_code_that_each_call_needs_for_itself_does_not_pile_up(monkeypatch):
     np.testing.assert_array_equal(bound["y"], -x)
 
 
-@needs_proc
+@on_linux
 def test_a_dropped_model_takes_its_code_weights_and_files_with_it():
     data = LAYER.SerializeToString()
     check(directrix.load(data, threads=1))

@@ -18,6 +18,10 @@ import numpy as np
 from .eviction import cache_bound, cache_root, make_room
 from .files import digest_of, digest_of_file
 
+# Linux holds a file in pages as large as the writes that made it, up to 2 MB, and maps a page whole once it is touched.
+# Large ones suit weights that are all read, but a few rows would bring in the whole of a table.
+_SPARSE_WRITE = 1 << 16
+
 
 @cache
 def _compiler_digest() -> str:
@@ -94,8 +98,9 @@ class Folder:
                 return pickle.loads(data)
         return None
 
-    def write_blob(self, digest: str, contents: np.ndarray) -> None:
-        self._put(f"blob-{digest}", contents)
+    def write_blob(self, digest: str, contents: np.ndarray, is_sparse: bool) -> None:
+        step = _SPARSE_WRITE if is_sparse else len(contents)
+        self._put(f"blob-{digest}", *(contents[at : at + step] for at in range(0, len(contents), step)))
 
     def read_blob(self, digest: str) -> np.ndarray | None:
         """Memory-mapped, so that processes share one copy."""

@@ -6,12 +6,14 @@ import gc
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from ..backends.device import HEADER, Progress, Target
 from ..backends.frame import FrameLayout
 from ..ir.index import LARGEST_SIZE, Symbol
-from ..ir.kernel import Repeat, buffers_in, every_step
+from ..ir.kernel import Buffer, Plan, Repeat, buffers_in, every_step
 from ..passes.pipeline import make_plan
+from ..passes.tables import lookup_tables
 from .executable import Executable, Output, Segment
 from .tracing import Trace
 from .weights import Weights
@@ -26,6 +28,16 @@ def _guard(trace: Trace, frame: FrameLayout) -> str:
             claims.append(f"0 <= f[{slot}] <= {LARGEST_SIZE}")
     claims += (f"{frame.formula(size)} {relation} 0" for size, relation in trace.guards)
     return " and ".join(claims) or "True"
+
+
+def _pack(plan: Plan, weights: Weights) -> dict[Buffer, str]:
+    """The digest of each constant."""
+    constants, tables = plan.constants(), lookup_tables(plan)
+    digests: dict[Buffer, str] = {}
+    for is_sparse in (False, True):
+        arrays: dict[Buffer, Any] = {each: each.contents for each in constants if (each in tables) == is_sparse}
+        digests.update(zip(arrays, weights.add(list(arrays.values()), is_sparse), strict=True))
+    return digests
 
 
 @contextmanager
@@ -46,10 +58,9 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
     plan = make_plan(program, target.machine(), target.half if is_half else None)
     given = {size: at for at, size in reversed(list(enumerate(trace.facts.values()))) if isinstance(size, Symbol)}
     frame = FrameLayout(plan, given, len(trace.facts))
-    constants = plan.constants()
     # Packing is copying and writing, which need no GIL.
     with ThreadPoolExecutor(1) as packer:
-        packing = packer.submit(weights.add, [buffer.contents for buffer in constants if buffer.contents is not None])
+        packing = packer.submit(_pack, plan, weights)
         code = target.compile(plan, frame, progress)
         digests = packing.result()
 
@@ -85,8 +96,8 @@ def compile_trace(trace: Trace, target: Target, is_half: bool, weights: Weights,
         outputs=tuple(outputs),
         status_slot=frame.addresses[plan.status],
         segments=tuple(segments),
-        constants={frame.addresses[buffer]: digest for buffer, digest in zip(constants, digests, strict=True)},
-        locations={digest: weights.locations[digest] for digest in digests},
+        constants={frame.addresses[buffer]: digest for buffer, digest in digests.items()},
+        locations={digest: weights.locations[digest] for digest in digests.values()},
         messages=tuple(plan.messages),
         has_loops=any(isinstance(step, Repeat) for segment in plan.segments for step in every_step(segment.steps)),
         code=code,

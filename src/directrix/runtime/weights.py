@@ -18,8 +18,11 @@ class Weights:
         self.blobs: dict[str, np.ndarray] = {}
         self.locations: dict[str, Location] = {}
 
-    def add(self, arrays: Sequence[np.ndarray]) -> list[str]:
-        """The digest of each array. New ones go into one blob, in order, as kernels prefetch past their own."""
+    def add(self, arrays: Sequence[np.ndarray], is_sparse: bool) -> list[str]:
+        """The digest of each array. New ones go into one blob, in order, as kernels prefetch past their own.
+
+        With `is_sparse`, a call reads only a little of them.
+        """
         blob = aligned_bytes(sum(array.nbytes + ALIGNMENT for array in arrays))
         digests, offsets, end = [], {}, 0
         for array in arrays:
@@ -36,7 +39,7 @@ class Weights:
             self.blobs[name] = blob
             self.locations.update((digest, Location(name, offset)) for digest, offset in offsets.items())
             if self._cache:
-                self._cache.write_blob(name, blob)
+                self._cache.write_blob(name, blob, is_sparse)
         return digests
 
     def recall(self, locations: Mapping[str, Location]) -> bool:
