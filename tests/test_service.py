@@ -25,7 +25,8 @@ import directrix
 from directrix.backends import device as processors
 from directrix.backends.cpu.jit import Library, llvm
 from directrix.cli.files import write_outputs
-from directrix.runtime import variants
+from directrix.onnx.graphs import Graph
+from directrix.runtime import variants, weights
 from directrix.runtime.engine import thread_count
 
 W, X = normal(0, 96, 80), normal(1, 5, 96)
@@ -49,10 +50,8 @@ def mappings():
 
 
 def test_threads_share_one_copy_of_the_weights_and_keep_their_results():
-    weights = normal(0, 512, 512)
-    model = directrix.load(
-        from_text("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }", w=weights), threads=2
-    )
+    w = normal(0, 512, 512)
+    model = directrix.load(from_text("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }", w=w), threads=2)
     model.warm_up()
     barrier = threading.Barrier(8)
 
@@ -67,8 +66,8 @@ def test_threads_share_one_copy_of_the_weights_and_keep_their_results():
         results = list(pool.map(calls, range(8)))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2 * weights.nbytes
-    assert max(relative_error(y, x @ weights) for _, pairs in results for x, y in pairs) < 1e-6
+    assert peak < 2 * w.nbytes
+    assert max(relative_error(y, x @ w) for _, pairs in results for x, y in pairs) < 1e-6
 
 
 def test_python_runs_while_a_model_does():
@@ -271,6 +270,19 @@ def test_a_dropped_model_does_not_wait_for_the_collector():
         assert engine() is None
     finally:
         gc.enable()
+
+
+def test_a_compiled_model_keeps_only_its_packed_weights(monkeypatch):
+    def graphs():
+        return sum(type(each) is Graph for each in gc.get_objects())
+
+    monkeypatch.setattr(weights, "_WORTH_COLLECTING", 0)
+    gc.collect()
+    before, model = graphs(), directrix.load(LAYER)
+    assert graphs() > before
+    for x in (X, X[:2]):
+        check(model, x)
+        assert graphs() == before
 
 
 def press_ctrl_c(times):

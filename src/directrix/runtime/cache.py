@@ -28,13 +28,18 @@ def _compiler_digest() -> str:
     return digest_of(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
-def code_generator(target: str) -> str:
+def _code_generator(target: str) -> str:
     """The package that makes the machine code for the target of this name, with its version."""
     if "cuda" not in target:
         return f"llvmlite-{llvmlite.__version__}"
     from importlib import metadata  # Slow to import, though far less so than Triton.
 
     return "-".join(["triton", *(found.version for found in metadata.distributions(name="triton"))][:2])
+
+
+def code_key(target: str, is_half: bool) -> str:
+    """What tells apart the code that one version of the compiler makes for one model."""
+    return f"{target}-{_code_generator(target)}-{'half' if is_half else 'full'}"
 
 
 def _is_trusted(found: os.stat_result) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..backends.device import Device, Progress, Target, available_processors
 from ..ir.errors import Error
-from .cache import Folder, code_generator
+from .cache import Folder, code_key
 from .devices import targets_of
 from .execution import Residence
 from .signature import Signature
@@ -60,6 +60,11 @@ class Engine:
         self._targets: dict[str, Target] = {}
         self._residences: dict[str, Residence] = {}
         self.is_staged = signature.is_staged or bool(stages and cache and cache.read("staged"))
+        self._released_after = 0
+
+    @property
+    def compilations(self) -> int:
+        return sum(variants.compilations for variants in list(self.variants.values()))
 
     def needs_stages(self, inputs: Mapping[str, Any]) -> bool:
         if inputs.keys() == self.required.keys():
@@ -75,7 +80,7 @@ class Engine:
             self.cache.write("staged", True)
 
     def _ahead(self, target: Target) -> str:
-        return f"ahead-{target.name}-{code_generator(target.name)}-{'half' if self._is_half else 'full'}"
+        return f"ahead-{code_key(target.name, self._is_half)}"
 
     def note_compiled_ahead(self, target: Target) -> None:
         if self.cache and not self.cache.read(self._ahead(target)):
@@ -112,5 +117,10 @@ class Engine:
             self.release()
 
     def release(self) -> None:
+        """Lets go of what only compiling needs. A model in stages goes on using it."""
         if not self.is_staged:
             self._release()
+            if self._released_after < self.compilations:
+                self._released_after = self.compilations
+                for weights in list(self._weights.values()):
+                    weights.free_originals()

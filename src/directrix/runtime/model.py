@@ -71,7 +71,7 @@ class Model:
     @property
     def compilations(self) -> int:
         """How many times this object has run the compiler. Variants found in the cache do not count."""
-        return sum(variants.compilations for variants in list(self._engine.variants.values()))
+        return self._engine.compilations
 
     def on_progress(self, report: Progress) -> None:
         """Has `report(done, total)` called while the model compiles."""

@@ -7,7 +7,6 @@ a model compiles at most once more for each of its free dimensions.
 from __future__ import annotations
 
 import _thread
-import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +19,7 @@ import numpy as np
 from ..backends.device import HEADER, Progress, Target
 from ..backends.forks import hold_across_forks
 from ..ir.debug import is_debugging
-from .cache import Folder, code_generator
+from .cache import Folder, code_key
 from .executable import Executable, Fact
 from .files import digest_of
 from .signature import Signature
@@ -104,7 +103,7 @@ class Variants:
     def __init__(self, part: Part, target: Target, is_half: bool, cache: Folder | None, weights: Weights) -> None:
         self._part, self._target, self._cache, self.weights = part, target, cache if part.name else None, weights
         self._is_half = is_half and target.half is not None
-        self._prefix = f"{part.name}-{target.name}-{code_generator(target.name)}-{'half' if self._is_half else 'full'}-"
+        self._prefix = f"{part.name}-{code_key(target.name, self._is_half)}-"
         self.ready: list[Variant] = []
         self._cached: dict[str, Variant] = {}
         self.compilations = 0
@@ -129,9 +128,7 @@ class Variants:
                         self._admit(variant)
                         return variant, sizes
             variant = Variant(self._compile(arrays, progress, varies or self._has_varied))
-            # The traced graph is cyclic, and holds every weight.
-            if sum(blob.nbytes for blob in self.weights.blobs.values()) > 1 << 24:
-                gc.collect()
+            self.weights.free_originals()
             self._admit(variant)
             sizes = variant.sizes_for(arrays)
             assert sizes is not None

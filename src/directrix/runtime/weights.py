@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..backends.memory import ALIGNMENT, aligned_bytes
 from .cache import Folder
 from .executable import Location
 from .files import digest_of
+
+_WORTH_COLLECTING = 1 << 24  # Bytes.
 
 
 class Weights:
@@ -41,6 +44,11 @@ class Weights:
             if self._cache:
                 self._cache.write_blob(name, blob, is_sparse)
         return digests
+
+    def free_originals(self) -> None:
+        """Traced graphs and parsed models hold the unpacked weights in cycles, and collecting those takes a while."""
+        if sum(blob.nbytes for blob in list(self.blobs.values())) > _WORTH_COLLECTING:
+            gc.collect()
 
     def recall(self, locations: Mapping[str, Location]) -> bool:
         """Loads cached constants, and tells whether they were all intact."""
