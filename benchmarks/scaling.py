@@ -58,8 +58,9 @@ def graph_of(kind: str, nodes: int) -> onnx.ModelProto:
     return model
 
 
-def measure(kind: str, nodes: int) -> tuple[float, float]:
+def measure(kind: str, nodes: int, cache: str) -> tuple[float, float]:
     """Seconds of processor time, and megabytes added to the peak, once the compiler has been imported."""
+    os.environ["DIRECTRIX_CACHE_DIR"] = cache
     directrix.load(graph_of(kind, 6), threads=1).run(FEEDS)
     model = graph_of(kind, nodes)
     start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -74,13 +75,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache, multiprocessing.Pool(1, maxtasksperchild=1) as pool:
         for kind in arguments.kinds:
-            results = [pool.apply(_measure_cold, (cache, kind, nodes)) for nodes in arguments.nodes]
+            results = [pool.apply(measure, (kind, nodes, cache)) for nodes in arguments.nodes]
             print(f"| {kind} |", *(f"{seconds:.1f} s, {size:.0f} MB |" for seconds, size in results), flush=True)
-
-
-def _measure_cold(cache: str, kind: str, nodes: int) -> tuple[float, float]:
-    os.environ["DIRECTRIX_CACHE_DIR"] = cache
-    return measure(kind, nodes)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,10 @@ def test_links(page):
         text = PAGES[(page.parent / file).resolve() if file else page]
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in (re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)
+
+
+def test_the_package_is_marked_as_typed():
+    assert (resources.files("directrix") / "py.typed").is_file()
 
 
 def test_the_list_of_operators_is_current():

@@ -47,6 +47,7 @@ FORMS = {
     "a memoryview": memoryview,
     "array.array rows": lambda x: [array.array("f", row) for row in x],
     "strided DLPack": lambda x: _Foreign(np.asfortranarray(x)),
+    "read-only DLPack": lambda x: _Foreign(_read_only(x)),
     "unaligned DLPack": lambda x: _Foreign(_unaligned(x)),
 }
 REFUSED = {

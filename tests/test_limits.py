@@ -1,9 +1,12 @@
 """Past a limit comes a quick refusal, in little memory. Below the limits, large graphs simply compile."""
 
+import cProfile
 import json
+import operator
 import re
 import runpy
 import struct
+from functools import partial, reduce
 from pathlib import Path
 
 import flatbuffers
@@ -13,13 +16,18 @@ import pytest
 from onnx import helper
 from onnx_models import from_text, normal, onnx_runtime
 from processes import in_child, on_linux
+from programs import traced
 
 import directrix
 import directrix.directml as dml
+from directrix.backends import host
 from directrix.cli.dispatch import dispatch
 from directrix.ir import limits
 from directrix.ir.limits import HIGHEST_RANK, MOST_NESTING, MOST_NODES
 from directrix.mps import GraphWriter
+from directrix.ops.elementwise import elementwise
+from directrix.passes.pipeline import make_plan
+from directrix.runtime.devices import find_target
 
 ROOT = Path(__file__).parents[1]
 SCALING = runpy.run_path(ROOT / "benchmarks" / "scaling.py")
@@ -151,15 +159,22 @@ def test_quick_refusals(case, tmp_path, monkeypatch):
     assert (fault := in_child(attempt, seconds=5, megabytes=500)) is None, fault
 
 
-def test_memory_that_the_system_would_promise_but_cannot_give(monkeypatch, tmp_path):
-    (quota := tmp_path / "memory.max").write_text("1000000\n")
-    monkeypatch.setattr(limits, "_QUOTAS", [quota])
-    limits.most_bytes.cache_clear()
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/", "memory.max"), ("0::/a/b", "a/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_memory_that_the_system_would_promise_but_cannot_give(membership, file, monkeypatch, tmp_path):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text("1000000\n")
+    (tmp_path / "membership").write_text(membership)
+    monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    host.most_bytes.cache_clear()
     try:
         with pytest.raises(directrix.Error, match=MEMORY):
             run(with_sizes("y = Tile(x, sizes)", [200_000]))
     finally:
-        limits.most_bytes.cache_clear()
+        host.most_bytes.cache_clear()
 
 
 def test_at_the_limits():
@@ -176,6 +191,26 @@ def test_long_chains_with_a_free_dimension(kind, nodes, device_name):
     model = directrix.load(proto, device_name, threads=1)
     model.compile()
     np.testing.assert_allclose(model.run(feeds)["y"], onnx_runtime(proto, feeds)[0], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["layers", "shapes", "conditions"])
+def test_the_work_of_compiling_grows_in_proportion(kind):
+    """Counts function calls, which unlike time are the same on a busy machine."""
+
+    def calls(nodes):
+        proto = SCALING["graph_of"](kind, nodes)
+        with cProfile.Profile() as profile:
+            directrix.load(proto, threads=1).compile()
+        return sum(entry.callcount for entry in profile.getstats())
+
+    _, few, more, most = map(calls, (6, 30, 60, 300))
+    assert (most - more) / 240 < 1.1 * (more - few) / 30
+
+
+def test_a_long_sum_is_cut_into_kernels_of_bounded_size():
+    """LLVM takes quadratic time over one."""
+    program = traced(lambda *terms: reduce(partial(elementwise, operator.add), terms), [X] * 700)
+    assert max(len(kernel.buffers) for kernel in make_plan(program, find_target("cpu").machine()).kernels()) < 500
 
 
 @pytest.mark.parametrize(

@@ -108,38 +108,6 @@ def test_results_can_stay_on_the_device_and_feed_another_call(device_name):
         assert np.from_dlpack(context["y"]).tolist() == [4, 8, 12]
 
 
-class Foreign:
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
-def read_only(x):
-    x.flags.writeable = False
-    return x
-
-
-def unaligned(x):
-    return np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        np.asfortranarray,
-        lambda x: x.astype(">f4"),
-        np.ndarray.tolist,
-        read_only,
-        unaligned,
-        Foreign,
-        lambda x: Foreign(np.asfortranarray(x)),
-        lambda x: Foreign(read_only(x)),
-    ],
-)
-def test_inputs_as_people_have_them(form, device_name):
-    model, x = layer(device_name), normal(1, 5, 96)
-    np.testing.assert_array_equal(model.run({"x": form(x.copy())})["y"], model.run({"x": x})["y"])
-
-
 def test_results_do_not_depend_on_the_thread_count():
     x = normal(1, 3000, 96)
     results = [layer(threads=threads).run({"x": x})["y"] for threads in (1, 2, 7)]
@@ -214,15 +182,10 @@ def test_a_negative_size_from_the_data_is_an_error(device_name):
 def test_a_repeated_call_sees_every_change_in_its_inputs(device_name):
     text = "(float[n] x, int64[1] at) => (float[n] y, float[1] z) { y = Neg(x)  z = Gather(x, at) }"
     model, base, first = directrix.load(from_text(text), device_name), np.arange(9, dtype=np.float32), np.array([0])
-    frozen = base[:4].copy()
-    frozen.flags.writeable = False
-    unaligned = np.frombuffer(bytearray(17), np.float32, 4, 1)
-    results = []
-    for x in (base[:4], base[2:6], base[:8:2], frozen, unaligned, base[:4].astype(">f4"), [5, 6, 7, 8], base):
-        model.run({"x": base[:4], "at": first})
-        results.append((model.run({"x": x, "at": first})["y"], -np.asarray(x)))
-    for found, expected in results:
-        np.testing.assert_array_equal(found, expected)
+    model.run({"x": base[:4], "at": first})
+    given = base[:4], base[2:6], base
+    for x, results in [(x, model.run({"x": x, "at": first})) for x in given]:
+        np.testing.assert_array_equal(results["y"], -x)
     for wrong, message in (({"at": np.array([9])}, "Gather"), ({"x": base.view(np.int32)}, "int32"), ({"w": 1}, "'w'")):
         model.run({"x": base, "at": first})
         with pytest.raises(directrix.Error, match=message):

@@ -22,7 +22,7 @@ from processes import in_children, limit_files, needs_fork, on_linux
 from programs import relative_error
 
 import directrix
-from directrix.backends import device as processors
+from directrix.backends import host
 from directrix.backends.cpu.jit import Library, llvm
 from directrix.cli.files import write_outputs
 from directrix.onnx.graphs import Graph
@@ -165,8 +165,8 @@ def test_the_default_thread_count_follows_the_quota(membership, files, expected,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(processors, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(processors, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
     assert thread_count(None) == expected
 
 
@@ -192,6 +192,43 @@ def test_idle_workers_sleep():
 
     assert len(workers) >= 2
     assert any((first := activity()) == activity() and "running" not in str(first) for _ in range(20))
+
+
+@on_linux
+def test_workers_spin_for_about_a_millisecond_at_most():
+    """In processor time, which other work on the machine does not stretch."""
+
+    def child():
+        model, x, spins = directrix.load(LAYER, threads=2), normal(0, 3000, 96), []
+        for _ in range(11):
+            model.run({"x": x})
+            (worker,) = (each for each in threading.enumerate() if each.name == "directrix")
+            before = time.clock_gettime(clock := time.pthread_getcpuclockid(worker.ident))
+            time.sleep(0.03)
+            spins.append(time.clock_gettime(clock) - before)
+        assert np.median(spins) < 1.5e-3
+
+    assert in_children(child) == [0]
+
+
+@on_linux
+def test_threads_that_share_a_core_waste_little_of_it():
+    """A barrier that waited for a descheduled thread would make each kernel cost a whole time slice."""
+    layers = " ".join(f"v{at + 1} = MatMul(v{at}, w)" for at in range(20))
+    proto = from_text(f"(float[256, 256] v0) => (float[256, 256] v20) {{ {layers} }}", w=normal(0, 256, 256) / 16)
+
+    def child():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        feeds, costs = {"v0": normal(1, 256, 256)}, []
+        models = [directrix.load(proto, threads=threads) for threads in (1, 2)]
+        for model in models * 7:
+            start = time.process_time()
+            for _ in range(10):
+                model.run(feeds)
+            costs.append(time.process_time() - start)
+        assert np.median(np.divide(costs[3::2], costs[2::2])) < 1.5
+
+    assert in_children(child) == [0]
 
 
 def test_a_model_runs_where_no_more_threads_may_start(monkeypatch):

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -23,31 +20,6 @@ TEAM, THREADS, CANCELLED, HEADER = range(4)
 Action = Callable[[], Any]
 # Receives the steps done and the steps in all.
 Progress = Callable[[int, int], None]
-
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# For the controller of each version of cgroups, the files that hold a quota and then its period.
-_QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
-
-
-def _quotas() -> Iterator[int]:
-    """The whole processors that this process's control groups, and those above them, allow it."""
-    for line in _MEMBERSHIP.read_text("utf-8", "surrogateescape").splitlines():
-        _, controllers, group = line.split(":", 2)
-        own = Path(group.lstrip("/"))
-        for controller in _QUOTA_FILES.keys() & controllers.split(","):
-            # A container may see its own group as the root.
-            for folder in (_CGROUPS / controller / each for each in (own, *own.parents)):
-                with contextlib.suppress(OSError):
-                    quota, period = b" ".join((folder / name).read_bytes() for name in _QUOTA_FILES[controller]).split()
-                    if quota.isdigit():
-                        yield max(int(quota) // int(period), 1)
-
-
-def available_processors() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError):
-        allowed = min([allowed, *_quotas()])
-    return allowed
 
 
 class Memory(Protocol):

@@ -6,10 +6,9 @@ import ctypes
 
 import numpy as np
 
+from ..ir.dtypes import ALIGNMENT
 from ..ir.errors import Error
-from ..ir.limits import most_bytes
-
-ALIGNMENT = 128
+from .host import most_bytes
 
 
 def address_of(array: np.ndarray) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.device import available_processors
+from ..backends.host import available_processors
 from ..ir.errors import Error
 from ..runtime.devices import find_device
 from ..runtime.images import Picture

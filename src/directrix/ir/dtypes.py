@@ -11,6 +11,8 @@ import numpy as np
 
 from .errors import Error
 
+ALIGNMENT = 128  # Bytes, for every weight and temporary.
+
 
 class DType(enum.Enum):
     """An element type: its kind (b, i, u or f), width in bits, and bits of stored mantissa."""

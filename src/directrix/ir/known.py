@@ -18,7 +18,7 @@ from .graph import Constant, Load, Map, Tensor, loads
 from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
 from .index import LARGEST_SIZE, LONGEST_SIZE, Size, flatten, greatest, least, points
 from .limits import MOST_SIZES
-from .loops import Contract, Looping, Reduce
+from .loops import Contract, Looping, Reduce, positions_of
 from .ratios import ratio_of
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
 
@@ -143,7 +143,7 @@ def _element(tensor: Tensor, position: Any) -> Scalar | None:
 def _original(tensor: Tensor) -> Tensor:
     """What `tensor` is a plain copy of, or itself."""
     while isinstance(source := tensor.source, Map) and isinstance(load := source.value, Load) and not tensor.checks:
-        positions = tuple(0 if axis.extent == 1 else axis for axis in source.axes)
+        positions = positions_of(source.axes)
         if (load.index, load.tensor.shape, load.tensor.coding) != (positions, tensor.shape, tensor.coding):
             break
         tensor = load.tensor

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
 from .errors import Error
 
@@ -15,9 +12,6 @@ MOST_ELEMENTS = 1 << 40  # In a tensor. It leaves room in an int64 for the arith
 MOST_NESTING = 24  # Of graphs, branches and function calls.
 MOST_NODES = 200_000  # With each function counted once for each call.
 MOST_SIZES = 1 << 14  # In a tensor that lists sizes or axes, whose elements are traced one by one.
-
-# A container's limit, under versions 2 and 1 of Linux's control groups.
-_QUOTAS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_allowed_rank(rank: int) -> None:
@@ -41,11 +35,3 @@ def require_nesting(depth: int) -> None:
 def require_node_count(count: int) -> None:
     if count > MOST_NODES:
         raise Error(f"a model may have {MOST_NODES:,} nodes, but this one has at least {count:,}")
-
-
-@cache
-def most_bytes() -> float:
-    """The host's memory. The system may promise more, and then kill the process that uses it."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    quotas = (Path(name).read_text().strip() for name in _QUOTAS if os.access(name, os.R_OK))
-    return min([physical, *(int(quota) for quota in quotas if quota.isdecimal())])

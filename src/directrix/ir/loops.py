@@ -196,10 +196,14 @@ def _instances(axes: Sequence[Axis], values: Scalars) -> Iterable[Scalars]:
         yield substitute_all(values, dict(zip(axes, positions, strict=True)))
 
 
+def positions_of(axes: Iterable[Axis]) -> tuple[Size, ...]:
+    """The position that stands for each axis: 0 where there is only one."""
+    return tuple(0 if axis.extent == 1 else axis for axis in axes)
+
+
 def open_axes(extents: Iterable[Size]) -> tuple[tuple[Axis, ...], tuple[Size, ...]]:
-    """An axis for each extent, and the position that stands for it: 0 where there is only one."""
     axes = tuple(map(Axis, extents))
-    return axes, tuple(0 if axis.extent == 1 else axis for axis in axes)
+    return axes, positions_of(axes)
 
 
 def reduce_tuples(extents: Iterable[Size], values: Callable[..., Sequence[Scalar]], combiner: Combiner) -> Scalars:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..ir.dtypes import ALIGNMENT
 from ..ir.index import Size, ceil_div, greatest, typical
 from ..ir.kernel import Buffer, Plan, Spread, Step, buffers_in, every_step
-
-ALIGNMENT = 128
 
 
 @dataclass(eq=False)

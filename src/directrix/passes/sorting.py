@@ -20,7 +20,8 @@ from .expansion import expand
 
 _ITEM = DType.INT64
 _POSITION_BITS = 32
-_FEW, _RUN = 8, 64
+_FEW = 8  # So many are picked one after another, without sorting the rest.
+_RUN = 64  # So many are sorted by counting, before any merge.
 
 
 def _ordinal(key: Scalar, descending: bool) -> Scalar:
@@ -79,9 +80,8 @@ def _merge_sorted(items: Tensor) -> Tensor:
     runs = _permuted(items, place_in_run)
     if isinstance(length, int) and length <= _RUN:
         return runs
-    return loop(_POSITION_BITS, [tabulate((), lambda: reaches(length, _RUN + 1)), runs], _merge_pass, conditional=True)[
-        1
-    ]
+    has_several = tabulate((), lambda: reaches(length, _RUN + 1))
+    return loop(_POSITION_BITS, [has_several, runs], _merge_pass, conditional=True)[1]
 
 
 def _first(items: Tensor, count: Size) -> Tensor:

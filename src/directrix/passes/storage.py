@@ -12,6 +12,7 @@ from dataclasses import replace
 from ..ir.build import copy
 from ..ir.graph import Block, Branch, Constant, Loop, Map, Node, Scatter, Tensor, loads
 from ..ir.index import Shape
+from ..ir.loops import positions_of
 
 
 def _reads_only_at(node: Node, tensors: set[Tensor], index: Shape) -> bool:
@@ -103,4 +104,4 @@ class Storage:
         node = nodes[at]
         if not isinstance(node, Map) or any(not occupants.isdisjoint(later.inputs) for later in nodes[at + 1 :]):
             return False
-        return _reads_only_at(node, occupants, tuple(0 if axis.extent == 1 else axis for axis in node.axes))
+        return _reads_only_at(node, occupants, positions_of(node.axes))

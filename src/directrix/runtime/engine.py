@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..backends.device import Device, Progress, Target, available_processors
+from ..backends.device import Device, Progress, Target
+from ..backends.host import available_processors
 from ..ir.errors import Error
 from .cache import Folder, code_key
 from .devices import targets_of

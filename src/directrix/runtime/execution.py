@@ -18,6 +18,7 @@ from .variants import Variant
 from .weights import Weights
 
 Shortcut = Callable[[Any], dict[str, Any] | None]
+WAS_CANCELLED = "the evaluation was cancelled"
 
 
 def _layout(name: str, array: Array) -> tuple[str, tuple[int, ...], np.dtype]:
@@ -25,7 +26,7 @@ def _layout(name: str, array: Array) -> tuple[str, tuple[int, ...], np.dtype]:
 
 
 def _failure(frame: memoryview, status: memoryview, variant: Any) -> Error:
-    return Error("the evaluation was cancelled" if frame[CANCELLED] else variant.executable.messages[status[0] - 1])
+    return Error(WAS_CANCELLED if frame[CANCELLED] else variant.executable.messages[status[0] - 1])
 
 
 class Residence:

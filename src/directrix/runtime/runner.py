@@ -12,7 +12,7 @@ from ..backends.device import Device
 from ..ir.dtypes import element_type_of
 from ..ir.errors import Error
 from .engine import Engine
-from .execution import Execution
+from .execution import WAS_CANCELLED, Execution
 from .values import Items, on_host, plain
 from .variants import Part
 
@@ -85,7 +85,7 @@ class Runner:
 
     def check_cancelled(self) -> None:
         if self.is_cancelled:
-            raise Error("the evaluation was cancelled")
+            raise Error(WAS_CANCELLED)
 
     def run(self, part: Part, arrays: Sequence[Array]) -> list[tuple[Array, Any]]:
         """Each output, with its element type."""

@@ -39,12 +39,16 @@ def unknown_name(name: Any, what: str, known: Collection[str]) -> Error:
     return Error(f"the model has no {what} {name!r}; {hint}")
 
 
+def _ragged(port: Port) -> Error:
+    return Error(f"{port.name!r} was given lists of unequal lengths")
+
+
 def _from_python(port: Port, value: Any) -> np.ndarray:
     """Lists and numbers have no type of their own, so they take the port's if it can hold them."""
     try:
         array = np.array(value)
     except ValueError:
-        raise Error(f"{port.name!r} was given lists of unequal lengths") from None
+        raise _ragged(port) from None
     except (TypeError, RuntimeError) as error:  # From another library's tensors.
         raise Error(f"cannot use the list given for {port.name!r}: {error}") from None
     if array.dtype.kind not in "biuf" + "c" * (port.dtype.kind == "c"):
@@ -64,7 +68,7 @@ def _strings(port: Port, value: Any) -> np.ndarray:
     try:
         array = np.array(value, object, order="C")
     except ValueError:
-        raise Error(f"{port.name!r} was given lists of unequal lengths") from None
+        raise _ragged(port) from None
     if not set(map(type, array.flat)) <= {str}:
         flat = array.reshape(-1)
         for at, item in enumerate(flat):

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..backends.memory import ALIGNMENT, aligned_bytes
+from ..backends.memory import aligned_bytes
+from ..ir.dtypes import ALIGNMENT
 from .cache import Folder
 from .executable import Location
 from .files import digest_of

@@ -13,7 +13,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..device import Progress, available_processors
+from ..device import Progress
+from ..host import available_processors
 from .target import SHARED_KILOBYTES
 
 if TYPE_CHECKING:
