@@ -37,11 +37,7 @@ def test_bind_points():
 
 
 TRANSPOSED = dml.TensorDesc(F32, [24, 24], [1, 24])
-GAPPY = dml.TensorDesc(
-    F32,
-    [12, 24],
-    [48, 1],
-)
+GAPPY = dml.TensorDesc(F32, [12, 24], [48, 1])
 
 
 @pytest.mark.parametrize(
@@ -210,6 +206,14 @@ def test_a_graph_fuses(device, monkeypatch, capsys):
     )
     np.testing.assert_allclose(found, np.tanh(a @ b / 2 + a) - 1, atol=1e-5)
     assert capsys.readouterr().err.count("  kernel(") == 1
+
+
+def test_compute_uses_its_own_bindings_after_another_initialization(device):
+    x = dml.input_tensor(graph := dml.GraphBuilder(device), 0, dml.TensorDesc(F32, OWNED, [2]))
+    model, bindings = graph.build(dml.ExecutionFlags.NONE, [y := -x]), [dml.Binding(x, [1, 2])]
+    for _ in range(2):
+        assert device.compute(model, bindings, [y])[0].tolist() == [-1, -2]
+        model.initialize([np.float32([7, 7])])
 
 
 def test_the_builder_infers_outputs(device):

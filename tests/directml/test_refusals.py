@@ -147,10 +147,7 @@ def test_any_damaged_field_is_accepted_or_named(kind, make, dtype):
                 DEVICE.create_operator(dataclasses.replace(desc, **{field.name: value}))
             except directrix.Error as error:
                 refusals += 1
-                assert re.match(
-                    rf"DML_OPERATOR_{kind.name}: .*({names}).* (must|is required).*, but is ",
-                    str(error),
-                )
+                assert re.match(rf"DML_OPERATOR_{kind.name}: .*({names}).* (must|is required).*, but is ", str(error))
     assert refusals
 
 

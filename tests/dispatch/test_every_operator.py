@@ -1,6 +1,7 @@
 """Every operator through a model file and through a serialized graph, on the cases and oracles of tests/directml."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import jsonschema
@@ -9,10 +10,10 @@ import pytest
 from dispatching import call, model, save, tensor, zeros
 
 from directrix import flat
+from directrix.directml import desc_from_json
 from directrix.directml import serialized as fb
 from directrix.directml.descs import OPERATORS
 from directrix.directml.fields import fields_of
-from directrix.directml.graphs import Graph
 from directrix.dispatch.schema import model_schema
 
 sys.path.append(str(Path(__file__).parents[1] / "directml"))
@@ -23,6 +24,7 @@ VALIDATOR = jsonschema.Draft7Validator(model_schema())
 every_operator = pytest.mark.parametrize("kind", OPERATORS.values(), ids=lambda kind: kind.name)
 
 
+@cache
 def example(kind):
     make, dtype = next(case[1:] for case in CASES if case[0] is kind)
     draw = Draw(dtype, kind.number)
@@ -97,7 +99,7 @@ def attributes(desc):
 
 
 @every_operator
-def test_in_a_serialized_graph(kind, monkeypatch):
+def test_in_a_serialized_graph(kind):
     desc, tensors, names = example(kind)[0], {}, {}
     for role in ("input", "output"):
         names[role] = [slot.name if slot.desc else "" for slot in desc.slots(role)]
@@ -111,7 +113,13 @@ def test_in_a_serialized_graph(kind, monkeypatch):
         graphInputNames=list(filter(None, names["input"])),
         graphOutputNames=list(filter(None, names["output"])),
     )
-    nodes = []
-    monkeypatch.setattr(fb, "Graph", lambda read, names: nodes.extend(read.Nodes) or Graph(read, names))
-    fb.read_graph(memoryview(flat.write(graph, fb.GRAPH)), None)
-    assert [as_json(node.Operator) for node in nodes] == [as_json(desc)]
+    (found,) = fb.read_graph(memoryview(flat.write(graph, fb.GRAPH)), None).nodes
+    assert as_json(found) == as_json(desc)
+
+
+@every_operator
+def test_a_desc_from_json(kind):
+    desc = example(kind)[0]
+    first, second = (desc_from_json(name, as_json(desc)) for name in (kind.name, kind.c_name))
+    assert as_json(first) == as_json(desc)
+    assert len({first, second}) == 1

@@ -53,8 +53,7 @@ def test_binding_shapes_implicit_inputs_and_deferred_outputs(dispatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "a", "y"),
-    [([], "[1,2]", ("deferred", "[-1,2]")), (["-f", "N:5"], "[5,2]", ("implicit", "[10,2]"))],
+    ("flags", "a", "y"), [([], "[1,2]", ("deferred", "[-1,2]")), (["-f", "N:5"], "[5,2]", ("implicit", "[10,2]"))]
 )
 def test_a_bare_model(dispatch, flags, a, y):
     printed = dispatch("stack.onnx", "-p", *flags).out

@@ -4,10 +4,11 @@ from typing import Any
 
 from . import abi
 from .abi import DML_OPERATOR_TYPE, desc_from_pointer
-from .buffers import Buffer, BufferBinding
+from .bindings import BufferBinding
+from .buffers import Buffer
 from .compiled import BindingTable, CompiledOperator
 from .descs import BindPoint, BindPoints, OperatorDesc, bind_points
-from .device import Binding, Device
+from .device import Device
 from .enums import (
     AxisDirection,
     ConvolutionDirection,
@@ -27,10 +28,10 @@ from .enums import (
     TensorDataType,
     TensorFlags,
 )
-from .expressions import Expression, GraphBuilder, Model
+from .expressions import Expression, GraphBuilder
 from .functions import FUNCTION_NAMES as _FUNCTION_NAMES
 from .functions import function_named as _function_named
-from .graphs import (
+from .graph_descs import (
     ConstantGraphNodeDesc,
     GraphDesc,
     InputGraphEdgeDesc,
@@ -39,6 +40,7 @@ from .graphs import (
     OutputGraphEdgeDesc,
 )
 from .json_descs import desc_from_json
+from .models import Binding, Model
 from .operators import *
 from .shorthands import *
 from .tensors import ScaleBias, Size2D, TensorDesc, TensorPolicy

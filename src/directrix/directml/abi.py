@@ -15,7 +15,7 @@ import numpy as np
 
 from ..ir.errors import Error, explaining
 from . import operators  # noqa: F401 (it fills the table)
-from .descs import OPERATORS, OperatorDesc
+from .descs import OPERATOR_PREFIX, OPERATORS, OperatorDesc
 from .enums import ENUMERATIONS, TensorDataType, TensorType, c_name, c_prefix
 from .fields import Field, fields_of
 from .tensors import MOST_DIMENSIONS, ScaleBias, Size2D, TensorDesc, element_type, member, refusal
@@ -108,7 +108,7 @@ def _enumeration(name: str, prefix: str, members: dict[str, int], base: Any = en
 
 
 _TYPES = {"INVALID": 0, **{OPERATORS[number].name: number for number in sorted(OPERATORS)}, "SCATTER_ELEMENTS": 94}
-DML_OPERATOR_TYPE = _enumeration("DML_OPERATOR_TYPE", "DML_OPERATOR_", _TYPES)
+DML_OPERATOR_TYPE = _enumeration("DML_OPERATOR_TYPE", OPERATOR_PREFIX, _TYPES)
 C_ENUMERATIONS = [DML_OPERATOR_TYPE] + [
     _enumeration(
         c_name(kind), c_prefix(kind), {key: int(value) for key, value in kind.__members__.items()}, kind.__base__

@@ -23,6 +23,7 @@ from .fields import FLOATS, Field, Types, fields_of, normalized
 from .tensors import MOST_DIMENSIONS, TensorDesc, element_type, refusal
 
 OPERATORS: dict[int, type[OperatorDesc]] = {}
+OPERATOR_PREFIX = "DML_OPERATOR_"
 
 
 class Slot(NamedTuple):
@@ -51,6 +52,7 @@ class OperatorDesc:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     number: ClassVar[int]
     name: ClassVar[str]
+    c_name: ClassVar[str]
     # Whether an output may be bound to exactly the bytes of an input.
     in_place: ClassVar[bool] = False
     types: ClassVar[Types] = FLOATS
@@ -68,6 +70,7 @@ class OperatorDesc:
         dataclass(init=False, repr=False, eq=False, kw_only=True)(cls)
         if number is not None:
             cls.number, cls.name = number, upper_snake(cls.__name__.removesuffix("Desc"))
+            cls.c_name = OPERATOR_PREFIX + cls.name
             OPERATORS[number] = cls
 
     def __init__(self, **given: Any) -> None:
@@ -82,6 +85,9 @@ class OperatorDesc:
                 if field.count and entries is not None and (entries or field.name not in self.fillers):
                     count = values[field.count] = len(entries) if values[field.count] is None else values[field.count]
                     self.require(field.name, len(entries) == count, f"must have {count} entries, as {field.count} says")
+
+    def _field(self, name: str) -> Field:
+        return next(field for field in fields_of(self) if field.name == name)
 
     def _values(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields_of(self)}
@@ -102,13 +108,13 @@ class OperatorDesc:
         """An array that must have `count` entries."""
         values = getattr(self, field) or ([self.fillers[field]] * count if field in self.fillers else ())
         self.require(field, len(values) == count, f"must have {count} entries for a tensor of this rank")
-        counter: Any = next(other.count for other in fields_of(self) if other.name == field)
+        counter = str(self._field(field).count)
         self.require(counter, getattr(self, counter) in (None, count), f"must be {count} for a tensor of this rank")
         return values
 
     @classmethod
     def explaining(cls) -> AbstractContextManager[None]:
-        return explaining(f"DML_OPERATOR_{cls.name}")
+        return explaining(cls.c_name)
 
     def slots(self, kind: str) -> list[Slot]:
         """The inputs or outputs in binding order, absent ones included."""
@@ -177,7 +183,7 @@ class OperatorDesc:
 
     def union(self, field: str, dtype: DType) -> Scalar:
         """A DML_SCALAR_UNION that goes with tensors of `dtype`."""
-        type_field: Any = next(other.data_type_field for other in fields_of(self) if other.name == field)
+        type_field = str(self._field(field).data_type_field)
         self.require(type_field, getattr(self, type_field).name == dtype.name, f"must be the tensors' {dtype.name}")
         value = getattr(self, field)
         fits = dtype.is_float or (dtype.lowest <= value <= dtype.highest and value == int(value))
@@ -206,27 +212,17 @@ class OperatorDesc:
             name, desc, (reason, types) = slot.name, slot.desc, self._expected_type(slot, slots)
             self.require_type(name, desc, types, reason)
             if self.has_one_rank:
-                first, rank = slots[0], len(slots[0].desc.sizes)
-                wanted = f"{self.ranks[0]} to {self.ranks[-1]}" if len(self.ranks) > 1 else self.ranks[0]
-                self.require(
-                    f"{name}.Sizes", len(desc.sizes) in self.ranks, f"must have {wanted} dimensions", desc.sizes
-                )
-                self.require(
-                    f"{name}.Sizes",
-                    len(desc.sizes) == rank,
-                    f"must have {rank} dimensions, like {first.name}",
-                    desc.sizes,
-                )
+                self._check_rank(slot, slots[0])
             is_output = slot.field.kind == "output"
-            self.require(
-                f"{name}.Flags", not desc.is_owned or (self.allows_owned and not is_output), "must be NONE", desc.flags
-            )
-            self.require(
-                f"{name}.Strides",
-                not (is_output and desc.overlaps_itself()),
-                "must not make elements overlap",
-                desc.strides,
-            )
+            may_be_owned, collides = self.allows_owned and not is_output, is_output and desc.overlaps_itself()
+            self.require(f"{name}.Flags", may_be_owned or not desc.is_owned, "must be NONE", desc.flags)
+            self.require(f"{name}.Strides", not collides, "must not make elements overlap", desc.strides)
+
+    def _check_rank(self, slot: Slot, first: Slot) -> None:
+        field, sizes, rank = f"{slot.name}.Sizes", slot.desc.sizes, len(first.desc.sizes)
+        wanted = f"{self.ranks[0]} to {self.ranks[-1]}" if len(self.ranks) > 1 else self.ranks[0]
+        self.require(field, len(sizes) in self.ranks, f"must have {wanted} dimensions", sizes)
+        self.require(field, len(sizes) == rank, f"must have {rank} dimensions, like {first.name}", sizes)
 
     def results(self, inputs: Sequence[Tensor | None] | None = None) -> list[Tensor | None]:
         """The meaning of each output, declared or not, for tensors in binding order, followed by any kept outputs."""

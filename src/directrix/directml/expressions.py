@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import operators
-from .compiled import CompiledOperator
 from .descs import OperatorDesc
 from .fields import fields_of
-from .graphs import Graph, GraphDesc, InputGraphEdgeDesc, IntermediateGraphEdgeDesc, OutputGraphEdgeDesc, Source
+from .graph_descs import GraphDesc, InputGraphEdgeDesc, IntermediateGraphEdgeDesc, OutputGraphEdgeDesc, validated
+from .graphs import Source
+from .models import Model
 from .tensors import ScaleBias, TensorDesc, refusal, whole_number
 
 if TYPE_CHECKING:
@@ -55,13 +56,6 @@ class Expression:
 
     def __neg__(self) -> Expression:
         return self.scaled(-1, 0)
-
-
-class Model(CompiledOperator):
-    """A built graph. Run it with `Device.compute`, or initialize, bind and dispatch it like any compiled operator."""
-
-    outputs: list[Expression]
-    initialized_with: Any = None
 
 
 class GraphBuilder:
@@ -116,7 +110,8 @@ class GraphBuilder:
         sources: list[Any] = [self._as_written(output) for output in outputs]
         needed = {source.node for source in sources}
         for number in reversed(range(len(self._nodes))):
-            needed |= {entry.source.node for entry in self._nodes[number][1] if entry} if number in needed else set()
+            if number in needed:
+                needed |= {entry.source.node for entry in self._nodes[number][1] if entry}
         numbers = {old: new for new, old in enumerate(sorted(needed - {None}))}
         links = [
             (entry.source, new, at)
@@ -140,6 +135,4 @@ class GraphBuilder:
         )
 
     def build(self, flags: int, outputs: Sequence[Expression]) -> Model:
-        model = Model(Graph(self.describe(outputs)), *self._device.settings(flags))
-        model.outputs = list(outputs)
-        return model
+        return Model(outputs, validated(self.describe(outputs)), *self._device.settings(flags))

@@ -51,26 +51,24 @@ def _function_for(number: int) -> Callable[..., Any]:
     ]
     named = {parameter_name(field): field for field in inputs + attributes}
     defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-    scope = [] if any(not field.optional for field in inputs) else ["scope"]
-    positional = [*scope * (not inputs), *named]
+    # With no input that it needs, a function cannot tell its builder from its arguments.
+    needs_scope = all(field.optional for field in inputs)
+    positional = {name: defaults[field.name] for name, field in named.items()}
+    by_keyword = ["output_sizes", "output_type"]
+    if not inputs:
+        positional = {"scope": None} | positional
+    elif needs_scope:
+        by_keyword.append("scope")
     signature = inspect.Signature(
-        [
-            Parameter(
-                name, Parameter.POSITIONAL_OR_KEYWORD, default=defaults[named[name].name] if name in named else None
-            )
-            for name in positional
-        ]
-        + [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None)
-            for name in ("output_sizes", "output_type", *scope * bool(inputs))
-        ]
+        [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default) for name, default in positional.items()]
+        + [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in by_keyword]
     )
     results: Any = namedtuple(f"{kind.__name__.removesuffix('Desc')}Outputs", map(parameter_name, outputs))  # type: ignore[misc]
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         given = signature.bind(*arguments, **keywords).arguments
         if (builder := _builder_of(given.values())) is None:
-            raise Error(f"DML_OPERATOR_{kind.name} needs an expression{', or a GraphBuilder as scope' * bool(scope)}")
+            raise Error(f"{kind.c_name} needs an expression{', or a GraphBuilder as scope' * needs_scope}")
         values = {named[name].name: value for name, value in given.items() if name in named}
         first = values.get(inputs[0].name) if inputs else None
         values |= dict.fromkeys(
@@ -81,7 +79,7 @@ def _function_for(number: int) -> Callable[..., Any]:
 
     function.__dict__["__signature__"] = signature
     function.__name__ = function.__qualname__ = kind.name.lower()
-    function.__doc__ = f"Adds a DML_OPERATOR_{kind.name} node to a graph."
+    function.__doc__ = f"Adds a {kind.c_name} node to a graph."
     return function
 
 

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from .abi import DML_OPERATOR_TYPE, DML_SCALAR_UNION, union_value
-from .descs import OPERATORS, OperatorDesc
+from .descs import OPERATOR_PREFIX, OPERATORS, OperatorDesc
 from .enums import TensorDataType, TensorFlags, TensorType
 from .fields import Field, fields_of
 from .json_entries import Entry
 from .tensors import ScaleBias, Size2D, TensorDesc
 
-OPERATOR_PREFIX = "DML_OPERATOR_"
 OPERATOR_NAMES = {
     name: OPERATORS[number]
     for name, number in DML_OPERATOR_TYPE.__members__.items()
@@ -126,4 +125,4 @@ def read_operator(entry: Entry, is_nested: bool = False) -> OperatorDesc:
 def desc_from_json(operator_type: str, values: Mapping[str, Any]) -> OperatorDesc:
     """Every field that is not optional must be present, counts included."""
     kind = operator_kind(Entry(operator_type, "the type"))
-    return _desc(kind, Entry(values, OPERATOR_PREFIX + kind.name), is_nested=False)
+    return _desc(kind, Entry(values, kind.c_name), is_nested=False)

@@ -17,15 +17,16 @@ from .abi import union_value
 from .descs import OperatorDesc
 from .enums import TensorDataType
 from .fields import Field, fields_of
-from .graphs import (
+from .graph_descs import (
     ConstantGraphNodeDesc,
-    Graph,
     GraphDesc,
     InputGraphEdgeDesc,
     IntermediateGraphEdgeDesc,
     OperatorGraphNodeDesc,
     OutputGraphEdgeDesc,
+    validated,
 )
+from .graphs import Graph
 from .json_descs import operator_kind
 from .json_entries import Entry
 from .tensors import ScaleBias, Size2D, TensorDesc, member
@@ -142,13 +143,14 @@ def read_graph(data: memoryview, read_constant: Callable[[str], memoryview]) -> 
         graph = flat.read(data, GRAPH)
     inputs, outputs = graph.graphInputNames, graph.graphOutputNames
     nodes, entries, links = [], [], []
+    positions = {name: at for at, name in enumerate(inputs) if name}
     sources: dict[str, tuple[int, int]] = {}
     for number, node in enumerate(graph.nodes):
         with explaining(f"node {number} ({node.name!r})"):
             nodes.append(_node(node, read_constant))
             for at, name in enumerate(node.inputNames):
-                if name and name in inputs:
-                    entries.append(InputGraphEdgeDesc(inputs.index(name), number, at, name))
+                if name in positions:
+                    entries.append(InputGraphEdgeDesc(positions[name], number, at, name))
                 elif name in sources:
                     links.append(IntermediateGraphEdgeDesc(*sources[name], number, at, name))
                 elif name:
@@ -164,5 +166,4 @@ def read_graph(data: memoryview, read_constant: Callable[[str], memoryview]) -> 
         ],
         IntermediateEdges=links,
     )
-    sides = {"input": inputs, "output": outputs}
-    return Graph(desc, {f"{side} {at}": name for side, names in sides.items() for at, name in enumerate(names)})
+    return validated(desc, inputs, outputs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from . import operators
 from .descs import OPERATORS, OperatorDesc
-from .enums import RecurrentNetworkDirection, TensorDataType
+from .enums import ConvolutionDirection, ConvolutionMode, RecurrentNetworkDirection, TensorDataType
 from .expressions import Expression, GraphBuilder
 from .fields import fields_of
 from .functions import function_named
@@ -72,12 +72,10 @@ def reinterpret(
     input: Expression, new_type: TensorDataType, new_size: Sizes, new_strides: Sizes | None = None
 ) -> Expression:
     """The same memory under another desc."""
-    old, wanted = input.desc, TensorDesc(new_type, new_size, new_strides)
-    if wanted.total_tensor_size_in_bytes > old.total_tensor_size_in_bytes + 3:
+    old, needed = input.desc, TensorDesc(new_type, new_size, new_strides).total_tensor_size_in_bytes
+    if needed > old.total_tensor_size_in_bytes:
         raise refusal(
-            "a reinterpreted tensor",
-            f"must fit in {old.total_tensor_size_in_bytes} bytes",
-            f"{wanted.span_bytes} bytes",
+            "a reinterpreted tensor", f"must fit in {old.total_tensor_size_in_bytes} bytes", f"{needed} bytes"
         )
     desc = TensorDesc(new_type, old.flags, new_size, new_strides, old.total_tensor_size_in_bytes)
     return dataclasses.replace(input, desc=desc)
@@ -87,11 +85,25 @@ def add(a: Expression, b: Expression, fused_activation: Any = None) -> Expressio
     return function_named("add1")(a, b, fused_activation)
 
 
-def convolution(*arguments: Any, **named: Any) -> Expression:
-    """(input, filter, bias, mode, direction, strides, dilations, start_padding, end_padding, output_padding,
-    group_count, fused_activation, output_sizes)"""
-    sizes = arguments[12] if len(arguments) > 12 else named.pop("output_sizes", None)
-    return function_named("convolution")(*arguments[:12], **named, output_sizes=sizes or None)
+def convolution(
+    input: Expression,
+    filter: Expression,
+    bias: Expression | None = None,
+    mode: ConvolutionMode = ConvolutionMode.CROSS_CORRELATION,
+    direction: ConvolutionDirection = ConvolutionDirection.FORWARD,
+    strides: Sizes = (),
+    dilations: Sizes = (),
+    start_padding: Sizes = (),
+    end_padding: Sizes = (),
+    output_padding: Sizes = (),
+    group_count: int = 1,
+    fused_activation: Any = None,
+    output_sizes: Sizes | None = None,
+) -> Expression:
+    geometry = (strides, dilations, start_padding, end_padding, output_padding, group_count)
+    return function_named("convolution")(
+        input, filter, bias, mode, direction, *geometry, fused_activation, output_sizes=output_sizes or None
+    )
 
 
 def average_pooling(

@@ -30,6 +30,11 @@ def element_bits(data_type: TensorDataType) -> int:
     return 4 if data_type in _NIBBLES else element_type(data_type).bits
 
 
+def padded(nbytes: int) -> int:
+    """DirectML counts memory in fours."""
+    return nbytes + -nbytes % 4
+
+
 def refusal(field: str, rule: str, value: Any) -> Error:
     if isinstance(value, enum.Enum):
         value = value.name
@@ -116,7 +121,7 @@ class TensorDesc:
         )
         if max(self.span, math.prod(sizes)) >= UINT_LIMIT:
             raise refusal("Sizes", f"must span at most {UINT_LIMIT - 1} elements", sizes)
-        least = -(-self.span_bytes // 4) * 4
+        least = padded(self.span_bytes)
         total = least if total_tensor_size_in_bytes is None else total_tensor_size_in_bytes
         alignment = whole_number("GuaranteedBaseOffsetAlignment", guaranteed_base_offset_alignment)
         if alignment & (alignment - 1) or 0 < alignment < self.element_type.bytes:
@@ -191,9 +196,9 @@ class ScaleBias:
     Bias: float = 0.0
 
 
-@dataclass
+@dataclass(unsafe_hash=True)
 class Size2D:
-    """DML_SIZE_2D."""
+    """DML_SIZE_2D. It can be changed, as in PyDirectML, so a desc keeps a copy."""
 
     width: int
     height: int

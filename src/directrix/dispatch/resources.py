@@ -12,6 +12,7 @@ import numpy as np
 from ..backends.arrays import HOST, Array, view_at
 from ..directml import Device
 from ..directml.json_entries import Entry, advice, nearest
+from ..directml.tensors import padded
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from .initializers import initial_values
@@ -33,7 +34,7 @@ class Resource:
             return
         if not values.size:
             raise entry.required("initialValues").mistake("there must be at least one value")
-        self.used, self.size = values.nbytes, entry.read("sizeInBytes", Entry.long, -(-values.nbytes // 4) * 4)
+        self.used, self.size = values.nbytes, entry.read("sizeInBytes", Entry.long, padded(values.nbytes))
         if offset := entry.read("initialValuesOffsetInBytes", Entry.long, 0):
             entry.required("initialValuesOffsetInBytes").notice("as in DxDispatch, the values go at the start anyway")
         if self.used + offset > self.size:

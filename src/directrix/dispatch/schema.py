@@ -6,10 +6,10 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..directml.descs import OperatorDesc
+from ..directml.descs import OPERATOR_PREFIX, OperatorDesc
 from ..directml.enums import ENUMERATIONS, c_name, c_prefix
 from ..directml.fields import Field, fields_of
-from ..directml.json_descs import OPERATOR_NAMES, OPERATOR_PREFIX, UNION_MEMBERS
+from ..directml.json_descs import OPERATOR_NAMES, UNION_MEMBERS
 from ..directml.json_entries import NOT_FINITE
 from .operators import COMPILE_TYPES
 from .shader_views import FORMAT_PREFIX, FORMATS

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..backends.device import Action
 from ..directml import Device
-from ..directml.json_descs import OPERATOR_NAMES, OPERATOR_PREFIX
+from ..directml.descs import OPERATOR_PREFIX
+from ..directml.json_descs import OPERATOR_NAMES
 from ..directml.json_entries import Entry, nearest
 from ..ir.errors import explaining
 from . import adapters

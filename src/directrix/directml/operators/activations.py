@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
 from ...ir.graph import Tensor
@@ -199,13 +199,17 @@ class ActivationParameterizedReluDesc(OperatorDesc, number=42, in_place=True, ty
 
 
 class _AlongLastAxis(UnaryDesc):
+    formula: ClassVar[Callable[[Tensor, Sequence[int]], Tensor]]
+
     def along(self, x: Tensor) -> Sequence[int]:
-        if self.InputTensor is not None:
-            self.require_sizes("InputTensor", (*[1] * (x.rank - 2), *x.shape[-2:]))
+        self.require_sizes("InputTensor", (*[1] * (x.rank - 2), *x.shape[-2:]))
         return [x.rank - 1]
 
+    def meaning(self, x: Tensor) -> Tensor:
+        return type(self).formula(x, self.along(x))
 
-class _AlongAxes(UnaryDesc):
+
+class _AlongAxes(_AlongLastAxis):
     AxisCount: Count = UNSET
     Axes: UInts = UNSET
 
@@ -213,31 +217,11 @@ class _AlongAxes(UnaryDesc):
         return self.axes(x.rank)
 
 
-class ActivationSoftmaxDesc(_AlongLastAxis, number=48, fuses_into=["GEMM"]):
-    def meaning(self, x: Tensor) -> Tensor:
-        return normalization.softmax(x, self.along(x))
-
-
-class ActivationSoftmax1Desc(_AlongAxes, number=158, fuses_into=["GEMM"]):
-    def meaning(self, x: Tensor) -> Tensor:
-        return normalization.softmax(x, self.along(x))
-
-
-class ActivationLogSoftmaxDesc(_AlongLastAxis, number=41):
-    def meaning(self, x: Tensor) -> Tensor:
-        return normalization.log_softmax(x, self.along(x))
-
-
-class ActivationLogSoftmax1Desc(_AlongAxes, number=159):
-    def meaning(self, x: Tensor) -> Tensor:
-        return normalization.log_softmax(x, self.along(x))
-
-
-class ActivationHardmaxDesc(_AlongLastAxis, number=36):
-    def meaning(self, x: Tensor) -> Tensor:
-        return reductions.hardmax(x, self.along(x))
-
-
-class ActivationHardmax1Desc(_AlongAxes, number=160):
-    def meaning(self, x: Tensor) -> Tensor:
-        return reductions.hardmax(x, self.along(x))
+# fmt: off
+class ActivationSoftmaxDesc(_AlongLastAxis, number=48, formula=normalization.softmax, fuses_into=["GEMM"]): ...
+class ActivationSoftmax1Desc(_AlongAxes, number=158, formula=normalization.softmax, fuses_into=["GEMM"]): ...
+class ActivationLogSoftmaxDesc(_AlongLastAxis, number=41, formula=normalization.log_softmax): ...
+class ActivationLogSoftmax1Desc(_AlongAxes, number=159, formula=normalization.log_softmax): ...
+class ActivationHardmaxDesc(_AlongLastAxis, number=36, formula=reductions.hardmax): ...
+class ActivationHardmax1Desc(_AlongAxes, number=160, formula=reductions.hardmax): ...
+# fmt: on

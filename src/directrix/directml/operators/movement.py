@@ -58,30 +58,29 @@ class SliceDesc(_Moving, number=60, fillers={"Strides": 1}):
         return x
 
 
-def sliced_window(desc: Any, whole: Sequence[int], field: str) -> tuple[list[int], Sequence[int], tuple[int, ...]]:
-    """The first positions, steps and counts of a SLICE1 window in a tensor of sizes `whole`. `field` is the slice."""
-    offsets, sizes, steps = (desc.entries(f"InputWindow{name}", len(whole)) for name in ("Offsets", "Sizes", "Strides"))
-    desc.require("InputWindowStrides", all(steps), "must not hold 0")
-    fits = all(size > 0 and offset + size <= limit for offset, size, limit in zip(offsets, sizes, whole, strict=True))
-    desc.require("InputWindowSizes", fits, f"must be positive and, from InputWindowOffsets, stay inside {list(whole)}")
-    most = [1 + (size - 1) // abs(step) for size, step in zip(sizes, steps, strict=True)]
-    counts = desc.output_sizes(field, most)
-    desc.require(f"{field}.Sizes", all(map(int.__le__, counts, most)), f"must be at most {most}", counts)
-    return (
-        [offset + (size - 1) * (step < 0) for offset, size, step in zip(offsets, sizes, steps, strict=True)],
-        steps,
-        counts,
-    )
-
-
-class Slice1Desc(_Moving, number=111, fillers={"InputWindowStrides": 1}):
+class SliceFields(OperatorDesc, fillers={"InputWindowStrides": 1}):
     DimensionCount: Count = UNSET
     InputWindowOffsets: UInts = UNSET
     InputWindowSizes: UInts = UNSET
     InputWindowStrides: Ints = ()
 
+    def window(self, whole: Sequence[int], field: str) -> tuple[list[int], Sequence[int], tuple[int, ...]]:
+        """The first positions, steps and counts in a tensor of sizes `whole`. `field` is the slice."""
+        offsets, sizes, steps = (self.entries(f"InputWindow{x}", len(whole)) for x in ("Offsets", "Sizes", "Strides"))
+        self.require("InputWindowStrides", all(steps), "must not hold 0")
+        fits = all(0 < size <= limit - offset for offset, size, limit in zip(offsets, sizes, whole, strict=True))
+        rule = f"must be positive and, from InputWindowOffsets, stay inside {list(whole)}"
+        self.require("InputWindowSizes", fits, rule)
+        most = [1 + (size - 1) // abs(step) for size, step in zip(sizes, steps, strict=True)]
+        counts = self.output_sizes(field, most)
+        self.require(f"{field}.Sizes", all(map(int.__le__, counts, most)), f"must be at most {most}", counts)
+        starts = [offset + (size - 1) * (step < 0) for offset, size, step in zip(offsets, sizes, steps, strict=True)]
+        return starts, steps, counts
+
+
+class Slice1Desc(SliceFields, _Moving, number=111):
     def meaning(self, x: Tensor) -> Tensor:
-        window = sliced_window(self, self.InputTensor.sizes, "OutputTensor")
+        window = self.window(self.InputTensor.sizes, "OutputTensor")
         for axis, (start, step, count) in enumerate(zip(*window, strict=True)):
             x = movement.narrow(x, axis, start, count, step)
         return x

@@ -128,6 +128,5 @@ class NonzeroCoordinatesDesc(OperatorDesc, number=133, types=NUMBERS, has_one_ra
             return pick(selection.coordinates(positions[at[-2]], x.shape)[-width:], at[-1])
 
         count_rank = len(self.output_sizes("OutputCountTensor", x.shape))
-        return tabulate([1] * count_rank, lambda *_: count), tabulate(
-            (*[1] * (len(outer) - 1), x.size, width), coordinate
-        )
+        coordinates = tabulate((*[1] * (len(outer) - 1), x.size, width), coordinate)
+        return tabulate([1] * count_rank, lambda *_: count), coordinates

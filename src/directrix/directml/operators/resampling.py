@@ -23,7 +23,7 @@ _LEAST_ANTIALIASED_SCALE = 2.0**-16
 
 
 def _grid(
-    inputs: int, outputs: int, scale: float, input_offset: float, output_offset: float, method: str, antialiases: bool
+    method: str, antialiases: bool, inputs: int, outputs: int, scale: float, input_offset: float, output_offset: float
 ) -> Grid | None:
     if inputs == outputs and scale == 1 and input_offset == -output_offset:
         return None
@@ -52,7 +52,7 @@ class SamplingDesc(OperatorDesc, ranks=range(1, 5), fillers=_HALF_PIXEL):
         columns: Any = zip(inputs, outputs, self.scales(rank), *offsets, strict=True)
         if antialiases := method == "linear" and getattr(self, "Antialiased", False):
             self.require("Scales", min(self.Scales) >= _LEAST_ANTIALIASED_SCALE, "must be at least 2**-16 to antialias")
-        return [_grid(*column, method=method, antialiases=antialiases) for column in columns]  # type: ignore[misc]
+        return [_grid(method, antialiases, *column) for column in columns]
 
 
 class _Resampling(SamplingDesc, UnaryDesc, types=NUMBERS):

@@ -21,16 +21,13 @@ from ..fields import (
     NUMBERS,
     UNSET,
     Bool,
-    Count,
     Float,
     Input,
-    Ints,
     Number,
     OptionalFloat,
     Output,
-    UInts,
 )
-from .movement import sliced_window
+from .movement import SliceFields
 from .normalization import LocalResponseFields, statistics_axes
 from .resampling import GridFields, ModeField, RoundingFields, SamplingDesc
 from .windows import DilatedFields, PoolingFields
@@ -113,14 +110,9 @@ class ResampleGradDesc(GridFields, ModeField, _ResamplingGradient, number=134): 
 class ResampleGrad1Desc(GridFields, RoundingFields, _ResamplingGradient, number=162): ...
 
 
-class SliceGradDesc(_Transposed, number=135, types=EVERY_TYPE, fillers={"InputWindowStrides": 1}):
-    DimensionCount: Count = UNSET
-    InputWindowOffsets: UInts = UNSET
-    InputWindowSizes: UInts = UNSET
-    InputWindowStrides: Ints = ()
-
+class SliceGradDesc(SliceFields, _Transposed, number=135, types=EVERY_TYPE):
     def meaning(self, gradient: Tensor) -> Tensor:
-        starts, steps, _ = sliced_window(self, self.forward_sizes, "InputGradientTensor")
+        starts, steps, _ = self.window(self.forward_sizes, "InputGradientTensor")
         return spread_slice(gradient, self.forward_sizes, starts, steps)
 
 
@@ -145,10 +137,8 @@ class BatchNormalizationGradDesc(OperatorDesc, number=146):
 
     def meaning(self, x: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, scale: Tensor) -> Sequence[Tensor]:
         self.require_sizes("InputGradientTensor", x.shape)
-        axes, factor = (
-            statistics_axes(self, x, scale, "Mean", "Variance"),
-            normalization.inverse_deviation(variance, self.Epsilon),
-        )
+        axes = statistics_axes(self, x, scale, "Mean", "Variance")
+        factor = normalization.inverse_deviation(variance, self.Epsilon)
         return normalization.normalize_gradients(x, gradient, mean, factor, scale, axes, self.is_training)
 
 

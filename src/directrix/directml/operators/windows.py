@@ -88,9 +88,8 @@ class _WithIndices(UnaryDesc):
 class MaxPooling1Desc(PoolingFields, _WithIndices, number=91, types=NUMBERS):
     def meaning(self, x: Tensor) -> Sequence[Tensor]:
         window = self.window(x.shape)
-        return pooling.max_pool(x, window), pooling.max_pool_positions(
-            x, window, False, lambda at: flatten(at, x.shape)
-        )
+        positions = pooling.max_pool_positions(x, window, False, lambda at: flatten(at, x.shape))
+        return pooling.max_pool(x, window), positions
 
 
 class MaxPooling2Desc(MaxPooling1Desc, number=110):
