@@ -227,6 +227,16 @@ def test_nested_scans(agree):
     assert agree(text, *((1, normal(0, *shape)) for shape in [(2, 3), (4, 5), (3, 1)]))[-1] == 2
 
 
+@pytest.mark.parametrize("lengths", ['""', "lengths"])
+def test_the_batched_scan_of_opset_8(lengths, agree):
+    text = f"""(int64[b] lengths, float[b, 3] start, float[b, n, 3] x) => (float[b, 3] last, float[b, n, 3] y) {{
+        last, y = Scan({lengths}, start, x) <num_scan_inputs = 1, directions = [1],
+            body = round (float[3] a, float[3] row) => (float[3] b, float[3] s) {{ b = Add(a, row) s = Tanh(b) }}>
+    }}"""
+    calls = [(np.arange(b) % n + 1, normal(0, b, 3), normal(1, b, n, 3)) for b, n in [(2, 4), (3, 2), (5, 3)]]
+    assert agree(from_text(text, 8), *calls) == ([1, 1, 1] if lengths == "lengths" else [1, 2, 2])
+
+
 def test_a_scan_of_nothing(device_name):
     """ONNX Runtime refuses it."""
     text = """(float[3] start, float[n, 3] x) => (float[3] last, float[n, 3] y) {

@@ -5,8 +5,8 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
+from classical import reference
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
 from onnx_models import from_text, normal, onnx_runtime, single_node
 from programs import relative_error
 
@@ -50,10 +50,6 @@ def node(kind, inputs, stored, outputs, opset=21, **attributes):
 
 def contrib(kind, inputs, stored, output, **attributes):
     return node(kind, inputs, stored, [output], domain="com.microsoft", **attributes)
-
-
-def reference(model, feeds):
-    return ReferenceEvaluator(model).run(None, feeds)
 
 
 def assert_close(found, expected):

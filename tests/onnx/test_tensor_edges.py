@@ -161,6 +161,8 @@ _IMAGE = normal(0, 1, 2, 4, 4)
         ("ConvTranspose", [_IMAGE, normal(1, 2, 1, 2, 2)], {"pads": [4] * 4}, "crops more"),
         ("DepthToSpace", [_IMAGE], {"blocksize": 2}, "blocksize"),
         ("SpaceToDepth", [_IMAGE], {"blocksize": 3}, "blocksize"),
+        ("Gelu", [_IMAGE], {"approximate": "fast", "opset": 20}, "approximate is 'fast'"),
+        ("Unique", [np.array(["a"], object)], {"axis": 1, "outputs": [object]}, "axis 1 is out of range"),
         ("Det", [normal(0, 2, 3)], {}, "must have the shape"),
         ("DFT", [_IMAGE], {}, "last axis"),
         ("STFT", [normal(0, 1, 8, 1), int64(0), None, int64(4)], {}, "frame_step"),

@@ -6,8 +6,8 @@ Each model runs on three sets of sizes: the first compiles for itself, the secon
 import numpy as np
 import onnxruntime
 import pytest
+from classical import reference
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
 from onnx_models import onnx_runtime, single_node
 from packaging.version import Version
 from programs import relative_error
@@ -51,10 +51,6 @@ def model_of(kind, inputs, outputs=1, domain="", opset=23, free=(), **attributes
         proto.graph.node[0].input.pop()
     proto.opset_import.extend(helper.make_opsetid(name, 1) for name in (MICROSOFT, "ai.onnx.preview"))
     return proto, feeds
-
-
-def reference(proto, feeds):
-    return ReferenceEvaluator(proto).run(None, feeds)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from ..loading import load
 from ..runtime.devices import find_device
 from ..runtime.model import Model
 from ..runtime.values import on_host
-from .graphs import domain_of
+from .graphs import standard_domain
 from .tensors import element_type_named, parse_tensor, type_code
 
 _OPTIONS = ("threads", "precision", "operators")
@@ -49,7 +49,7 @@ def _model_of(node: onnx.NodeProto, feeds: Mapping[str, Any], outputs_info: Any,
         item = declared(name, value[0].dtype if value else np.float32, None).type
         return onnx.helper.make_value_info(name, onnx.helper.make_sequence_type_proto(item))
 
-    names, domain = list(filter(None, node.output)), domain_of(node)
+    names, domain = list(filter(None, node.output)), standard_domain(node.domain)
     outputs = [onnx.ValueInfoProto(name=name) for name in names]
     if outputs_info:
         outputs = [declared(name, dtype, None) for name, (dtype, _) in zip(names, outputs_info, strict=True)]

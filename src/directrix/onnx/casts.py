@@ -12,13 +12,12 @@ from ..ir.build import coded, tabulate
 from ..ir.dtypes import Coding, DType, ElementType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import at_least, shown
-from ..ir.known import sizes_in
 from ..ir.scalar import Scalar, is_nan
 from ..ops.codings import Rounding, bits_in, convert, decoded
 from ..ops.elementwise import arithmetic, elementwise
 from ..ops.shapes import only_element
 from .handles import as_tensor
+from .movement import counts_in
 from .registry import NeedsHost, choice, on_host, operator
 from .tensors import any_element_type, type_code, type_of
 
@@ -104,8 +103,6 @@ def _is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) ->
 
 @operator("ConstantOfShape")
 def _constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
-    sizes, filling = sizes_in(shape), as_tensor(np.zeros((), np.float32) if value is None else value)
-    if not all(at_least(size, 0) for size in sizes):
-        raise Error(f"{shown(sizes)} is not a valid shape")
+    sizes, filling = counts_in(shape), as_tensor(np.zeros((), np.float32) if value is None else value)
     element = only_element(filling)
     return coded(tabulate(sizes, lambda *_: element), filling.coding)

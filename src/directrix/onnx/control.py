@@ -1,6 +1,6 @@
-"""ONNX's control flow.
+"""ONNX's If and Loop.
 
-It compiles whole where shapes stay fixed. Otherwise the host takes the branch or counts the rounds, and the graphs
+They compile whole where shapes stay fixed. Otherwise the host takes the branch or counts the rounds, and the graphs
 inside compile by themselves.
 """
 
@@ -18,15 +18,14 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.expr import free
 from ..ir.graph import Measure, Tensor
-from ..ir.guards import equal
 from ..ir.index import LARGEST_SIZE, Axis, Size, clamp
-from ..ir.known import constant_in, sizes_in
+from ..ir.known import constant_in
 from ..ir.scalar import from_index
 from ..ops.elementwise import full
-from ..ops.movement import flip, move_axis, reshape
 from ..ops.shapes import axis_in, only_element
 from ..runtime.values import on_host as downloaded
 from .graphs import Graph
+from .movement import size_in
 from .ports import port_of
 from .registry import NeedsHost, on_host, operator
 from .scopes import Body
@@ -36,7 +35,7 @@ _MOST_NESTED_LOOPS = 3
 
 
 @contextmanager
-def _or_on_host() -> Iterator[None]:
+def or_on_host() -> Iterator[None]:
     """What is wrong in a graph that may never run is no error. The host runs it only if it must."""
     try:
         yield
@@ -44,7 +43,7 @@ def _or_on_host() -> Iterator[None]:
         raise NeedsHost from None
 
 
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
+def only_tensors(values: Sequence[Any]) -> list[Tensor]:
     if not all(isinstance(value, Tensor) for value in values):
         raise NeedsHost
     return list(values)
@@ -74,9 +73,9 @@ def _host_scalar(value: Any, name: str) -> Any:
 def _if(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Any]:
     if (truth := constant_in(condition)) is not None:
         return (then_branch if truth else else_branch)()
-    with _or_on_host():
+    with or_on_host():
         return _with_fixed_shapes(
-            branch(_scalar(condition), lambda: _tensors(then_branch()), lambda: _tensors(else_branch()))
+            branch(_scalar(condition), lambda: only_tensors(then_branch()), lambda: only_tensors(else_branch()))
         )
 
 
@@ -89,7 +88,7 @@ def _probe(tensor: Tensor) -> Tensor:
     return Tensor.of(tensor.shape, tensor.element_type)
 
 
-def _collecting_loop(count: Size, initial: list[Tensor], step: Any, conditional: bool = False) -> list[Tensor]:
+def collecting_loop(count: Size, initial: list[Tensor], step: Any, conditional: bool = False) -> list[Tensor]:
     """A loop whose `step` gives, after the carried tensors, more that are stacked over the rounds."""
     carried = len(initial)
     samples = step(Axis(count), *map(_probe, initial))[carried:]
@@ -113,31 +112,35 @@ def _loop_depth(graph: Graph) -> int:
     return max((node.is_loop + _loop_depth(each) for node, each in inner), default=0)
 
 
-def _require_results(body: Body, least: int) -> None:
+def require_shallow(body: Body) -> None:
+    if _loop_depth(body.graph) >= _MOST_NESTED_LOOPS:
+        raise NeedsHost
+
+
+def require_results(body: Body, least: int) -> None:
     if len(body.graph.outputs) < least:
         raise Error(f"its graph has {len(body.graph.outputs)} outputs, but needs at least {least}")
 
 
 @operator("Loop")
 def _loop(limit: Tensor | None = None, proceed: Tensor | None = None, *initial: Any, body: Body) -> list[Tensor]:
-    _require_results(body, 1 + len(initial))
-    if _loop_depth(body.graph) >= _MOST_NESTED_LOOPS:
-        raise NeedsHost
-    count = LARGEST_SIZE if limit is None else clamp(sizes_in(reshape(limit, ()), True)[0], 0, LARGEST_SIZE)
+    require_results(body, 1 + len(initial))
+    require_shallow(body)
+    count = LARGEST_SIZE if limit is None else clamp(size_in(limit, may_be_negative=True), 0, LARGEST_SIZE)
 
     def step(round: Size, *values: Tensor) -> list[Tensor]:
         number = tabulate((), lambda: from_index(round))
-        again, *results = _tensors(body(number, constant(True), *values, round=round))
+        again, *results = only_tensors(body(number, constant(True), *values, round=round))
         return [_scalar(again), *results]
 
-    with _or_on_host():
-        carried = _tensors(initial)
+    with or_on_host():
+        carried = only_tensors(initial)
         if proceed is None or (constant_in(proceed) and constant_in(step(Axis(count), *map(_probe, carried))[0])):
-            return _collecting_loop(count, carried, lambda *state: step(*state)[1:])
-        return _collecting_loop(count, [_scalar(proceed), *carried], lambda at, _, *state: step(at, *state), True)[1:]
+            return collecting_loop(count, carried, lambda *state: step(*state)[1:])
+        return collecting_loop(count, [_scalar(proceed), *carried], lambda at, _, *state: step(at, *state), True)[1:]
 
 
-def _stack(values: Sequence[Any], body: Body, output: int, axis: int = 0) -> np.ndarray:
+def stack_rounds(values: Sequence[Any], body: Body, output: int, axis: int = 0) -> np.ndarray:
     if not values:
         port = port_of(body.graph.declared[output])
         shape = [size if isinstance(size, int) else 0 for size in port.shape or ()]
@@ -149,7 +152,7 @@ def _stack(values: Sequence[Any], body: Body, output: int, axis: int = 0) -> np.
 
 @on_host("Loop", downloads=False)
 def _loop_on_host(limit: Any = None, proceed: Any = None, *carried: Any, body: Body) -> list[Any]:
-    _require_results(body, first := 1 + len(carried))
+    require_results(body, first := 1 + len(carried))
     collected: list[list[Any]] = [[] for _ in body.graph.outputs[first:]]
     again = proceed
     for round in itertools.count() if limit is None else range(_host_scalar(limit, "the trip count")):
@@ -159,115 +162,4 @@ def _loop_on_host(limit: Any = None, proceed: Any = None, *carried: Any, body: B
         again, carried = results[0], tuple(results[1:first])
         for values, value in zip(collected, results[first:], strict=True):
             values.append(value)
-    return [*carried, *(_stack(values, body, at) for at, values in enumerate(collected, first))]
-
-
-def _per_tensor(name: str, given: Sequence[int], count: int) -> Sequence[int]:
-    if len(given) not in (0, count):
-        raise Error(f"{name} has {len(given)} entries for {count} tensors")
-    return given or [0] * count
-
-
-class _Scanning:
-    """A Scan's attributes: an axis and whether to reverse it, for each tensor that is scanned or collected."""
-
-    def __init__(
-        self,
-        operands: Sequence[Any],
-        body: Body,
-        num_scan_inputs: int,
-        scan_input_axes: Sequence[int] = (),
-        scan_input_directions: Sequence[int] = (),
-        scan_output_axes: Sequence[int] = (),
-        scan_output_directions: Sequence[int] = (),
-        directions: Sequence[int] = (),
-    ) -> None:
-        if not 1 <= num_scan_inputs <= len(operands):
-            raise Error(f"num_scan_inputs is {num_scan_inputs}, but it has {len(operands)} inputs")
-        self.carried = len(operands) - num_scan_inputs
-        _require_results(body, self.carried)
-        collected = len(body.graph.outputs) - self.carried
-        self.inputs = list(
-            zip(
-                _per_tensor("scan_input_axes", scan_input_axes, num_scan_inputs),
-                _per_tensor("scan_input_directions", scan_input_directions or directions, num_scan_inputs),
-                strict=True,
-            )
-        )
-        self.outputs = list(
-            zip(
-                _per_tensor("scan_output_axes", scan_output_axes, collected),
-                _per_tensor("scan_output_directions", scan_output_directions, collected),
-                strict=True,
-            )
-        )
-
-
-def _common_length(lengths: Sequence[Any]) -> Any:
-    if not all(equal(length, lengths[0]) for length in lengths):
-        raise Error("the scanned inputs differ in length")
-    return lengths[0]
-
-
-@operator("Scan")
-def _scan(*operands: Any, opset: int, body: Body, **attributes: Any) -> list[Tensor]:
-    if opset < 9 or _loop_depth(body.graph) >= _MOST_NESTED_LOOPS:
-        raise NeedsHost
-    scanning = _Scanning(_tensors(operands), body, **attributes)
-    sources = operands[scanning.carried :]
-    scanned = [
-        flip(move_axis(x, axis_in(axis, x.rank), 0), [0] * backwards)
-        for x, (axis, backwards) in zip(sources, scanning.inputs, strict=True)
-    ]
-
-    def row(x: Tensor, round: Size, source: Tensor) -> Tensor:
-        return coded(tabulate(x.shape[1:], lambda *at: x[(round, *at)]), source.coding)
-
-    def step(round: Size, *state: Tensor) -> list[Tensor]:
-        return _tensors(body(*state, *map(row, scanned, itertools.repeat(round), sources), round=round))
-
-    with _or_on_host():
-        results = _collecting_loop(
-            _common_length([x.shape[0] for x in scanned]), list(operands[: scanning.carried]), step
-        )
-    return results[: scanning.carried] + [
-        coded(move_axis(flip(y, [0] * backwards), 0, axis_in(axis, y.rank)), y.coding)
-        for y, (axis, backwards) in zip(results[scanning.carried :], scanning.outputs, strict=True)
-    ]
-
-
-def _scan_arrays(operands: Sequence[np.ndarray], body: Body, scanning: _Scanning) -> list[np.ndarray]:
-    state = operands[: scanning.carried]
-    scanned = [
-        np.moveaxis(x, axis_in(axis, x.ndim), 0)[:: -1 if backwards else 1]
-        for x, (axis, backwards) in zip(operands[scanning.carried :], scanning.inputs, strict=True)
-    ]
-    rounds = []
-    for round in range(_common_length(list(map(len, scanned)))):
-        rounds.append(body(*state, *(x[round, ...] for x in scanned), round=round))
-        state = rounds[-1][: scanning.carried]
-    return [*map(downloaded, state)] + [
-        _stack([results[at] for results in rounds[:: -1 if backwards else 1]], body, at, axis)
-        for at, (axis, backwards) in enumerate(scanning.outputs, scanning.carried)
-    ]
-
-
-@on_host("Scan")
-def _scan_on_host(*operands: Any, opset: int, body: Body, **attributes: Any) -> list[np.ndarray]:
-    if opset >= 9:
-        return _scan_arrays(operands, body, _Scanning(operands, body, **attributes))
-    # In opset 8 every tensor starts with a batch axis, and each of its sequences may have a length of its own.
-    lengths, *batched = operands
-    scanning = _Scanning(batched, body, **attributes)
-    if min(x.ndim - (at >= scanning.carried) for at, x in enumerate(batched)) < 1:
-        raise Error("its inputs need a batch axis")
-    longest, examples = batched[-1].shape[1], []
-    for number in range(_common_length([len(x) for x in (*batched, *([] if lengths is None else [lengths]))])):
-        length = longest if lengths is None else int(lengths[number])
-        if not 0 <= length <= longest:
-            raise Error(f"the sequence length {length} is not between 0 and {longest}")
-        state = [x[number, ...] for x in batched[: scanning.carried]]
-        results = _scan_arrays([*state, *(x[number, :length] for x in batched[scanning.carried :])], body, scanning)
-        padded = (np.pad(y, [(0, longest - length), *[(0, 0)] * (y.ndim - 1)]) for y in results[scanning.carried :])
-        examples.append([*results[: scanning.carried], *padded])
-    return [_stack([example[at] for example in examples], body, at) for at in range(len(body.graph.outputs))]
+    return [*carried, *(stack_rounds(values, body, at) for at, values in enumerate(collected, first))]

@@ -78,20 +78,17 @@ def _combined(name: str, first: Tensor, *rest: Tensor) -> Tensor:
     return cast(result, first.dtype)
 
 
-def _register(name: str, function: Callable[..., Scalar]) -> None:
-    if name in _UNARY:
-        operator(name)(lambda x: arithmetic(function, x))
-    elif name in _BINARY:
-        operator(name)(lambda a, b: arithmetic(function, a, b))
-    else:
-        operator(name)(partial(_combined, name))
+def _unary(name: str, x: Tensor) -> Tensor:
+    return arithmetic(_UNARY[name], x)
 
 
-for _table in (_UNARY, _BINARY, _VARIADIC):
-    for _name in _table:
-        _register(_name, _table[_name])
-for _name in TUNABLE:
-    operator(_name)(partial(_tuned, _name))
+def _binary(name: str, a: Tensor, b: Tensor) -> Tensor:
+    return arithmetic(_BINARY[name], a, b)
+
+
+for _names, _form in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _combined), (TUNABLE, _tuned)):
+    for _name in _names:
+        operator(_name)(partial(_form, _name))
 
 
 @operator("Pow")
@@ -134,7 +131,7 @@ def _shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 @operator("Gelu")
 def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return arithmetic(activations.gelu_tanh if approximate == "tanh" else activations.gelu, x)
+    return arithmetic(choice("approximate", approximate, {"none": activations.gelu, "tanh": activations.gelu_tanh}), x)
 
 
 @operator("Range")

@@ -10,6 +10,7 @@ import onnx
 
 from ..ir.errors import Error
 from ..ir.limits import require_nesting, require_node_count
+from .schemas import defaults_in
 
 
 def _newest(versions: Sequence[int], opset: int) -> int:
@@ -28,9 +29,13 @@ def standard_body(schema: Any, node: onnx.NodeProto, opset: int, types: Sequence
     return onnx.FunctionProto.FromString(data)
 
 
+def functions_in(model: onnx.ModelProto) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+    return {(each.domain, each.name, each.overload): each for each in model.functions}
+
+
 def require_bounded_expansion(model: onnx.ModelProto) -> None:
     """Counts what the calls would expand to, without expanding them."""
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    functions = functions_in(model)
 
     @cache
     def in_function(key: tuple[str, str, str], depth: int) -> int:
@@ -63,8 +68,7 @@ def _resolve(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.Attribute
 
 def instantiated(function: onnx.FunctionProto, call: onnx.NodeProto, schema: Any) -> Iterable[onnx.NodeProto]:
     """The function's nodes, with the call's attributes in place of references to them."""
-    defaults = {name: formal.default_value for name, formal in schema.attributes.items()} if schema else {}
-    given = {name: default for name, default in defaults.items() if default.type}
+    given = defaults_in(schema) if schema else {}
     given |= {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     copy = onnx.FunctionProto(node=function.node)
     _resolve(copy.node, given)

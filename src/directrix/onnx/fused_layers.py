@@ -11,15 +11,15 @@ from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.scalar import Scalar, from_index
-from ..ops import activations, normalization, reductions
-from ..ops.elementwise import arithmetic, cast, elementwise, full
+from ..ops import activations, reductions
+from ..ops.elementwise import arithmetic, elementwise, full
 from ..ops.indexing import gather
 from ..ops.linear import matmul
 from ..ops.movement import move_axis
-from ..ops.shapes import axis_in, require_rank, require_shape
+from ..ops.shapes import require_rank
 from .elementwise import TUNABLE
-from .registry import MICROSOFT, OPERATORS, choice, operator
-from .tensors import element_type
+from .normalization import rms_normalized
+from .registry import MICROSOFT, apply_operator, choice, operator
 
 # Operators that may follow a product, and their attributes in order.
 _ACTIVATIONS = {
@@ -29,28 +29,8 @@ _ACTIVATIONS = {
 }
 
 
-def _standard(name: str, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
-    """The outputs of one of ONNX's own operators."""
-    implementation = OPERATORS["", name].traced
-    assert implementation is not None
-    return implementation(inputs, attributes)
-
-
 def _sum(*terms: Tensor | None) -> Tensor:
     return arithmetic(lambda *values: reduce(Scalar.__add__, values), *filter(None, terms))
-
-
-@operator("RMSNormalization")
-@operator("SimplifiedLayerNormalization")
-def rms_normalized(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> list[Tensor]:
-    squares = elementwise(lambda value: value.widened() * value.widened(), x)
-    power = reductions.along(squares, range(axis_in(axis, x.rank), x.rank), True, reductions.mean)
-    factor = normalization.inverse_deviation(power, epsilon)
-    y = normalization.normalize(x, None, factor, scale)
-    require_shape(y, "the scale, once broadcast,", x.shape)
-    return [cast(y, scale.dtype), cast(factor, element_type(stash_type))]
 
 
 @operator("SkipLayerNormalization", MICROSOFT)
@@ -64,7 +44,7 @@ def _skip_layer_normalization(
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
     summed = _sum(x, skip, bias)
-    return [*_standard("LayerNormalization", summed, gamma, beta, epsilon=epsilon), summed]
+    return [*apply_operator("LayerNormalization", [summed, gamma, beta], {"epsilon": epsilon}), summed]
 
 
 @operator("SkipSimplifiedLayerNormalization", MICROSOFT)
@@ -96,7 +76,7 @@ def _embed_layer_normalization(
     lookups = ((words, input_ids), (places, position_ids), (segments, segment_ids))
     summed = _sum(*(gather(table, ids, 0) for table, ids in lookups if table and ids))
     flags = elementwise(lambda flag: flag.equals(1).to(DType.INT32), mask or full(input_ids.shape, 0, DType.INT32))
-    y = _standard("LayerNormalization", summed, gamma, beta, epsilon=epsilon)[0]
+    y = apply_operator("LayerNormalization", [summed, gamma, beta], {"epsilon": epsilon})[0]
     return [y, reductions.along(flags, [1], False, reductions.total), summed]
 
 
@@ -125,12 +105,12 @@ def _fused_conv(
     activation_params: Sequence[float] = (),
     **attributes: Any,
 ) -> list[Tensor]:
-    y = _sum(*_standard("Conv", x, w, b, **attributes), z)
+    y = _sum(*apply_operator("Conv", [x, w, b], attributes), z)
     if not activation:
         return [y]
     if len(names := choice("activation", activation, _ACTIVATIONS)) > len(activation_params):
         raise Error(f"{activation} needs {len(names)} activation_params")
-    return _standard(activation, y, **dict(zip(names, activation_params, strict=False)))
+    return apply_operator(activation, [y], dict(zip(names, activation_params, strict=False)))
 
 
 @operator("FusedGemm", MICROSOFT)
@@ -143,11 +123,11 @@ def _fused_gemm(
     **attributes: Any,
 ) -> list[Tensor]:
     tuning = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    y = _standard("Gemm", *operands, **attributes)
+    y = apply_operator("Gemm", operands, attributes)
     if not activation:
         return y
     names = choice("activation", activation, _ACTIVATIONS)
-    return _standard(activation, *y, **{name: tuning[name] for name in names if tuning.get(name) is not None})
+    return apply_operator(activation, y, {name: tuning[name] for name in names if tuning.get(name) is not None})
 
 
 @operator("FusedMatMul", MICROSOFT)

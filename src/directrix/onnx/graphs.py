@@ -21,12 +21,16 @@ from .registry import OPERATORS, Chooser
 from .tensors import ReadFile, attribute_value, constant_value, to_array
 
 
-def domain_of(entry: Any) -> str:
-    return "" if entry.domain == "ai.onnx" else entry.domain
+def standard_domain(name: str) -> str:
+    """ONNX's own has two names."""
+    return "" if name == "ai.onnx" else name
 
 
 def opsets_in(proto: Any) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in sorted(proto.opset_import, key=lambda entry: entry.version)}
+    return {
+        standard_domain(entry.domain): entry.version
+        for entry in sorted(proto.opset_import, key=lambda entry: entry.version)
+    }
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Node:
 
     def __init__(self, proto: onnx.NodeProto, graph: Graph, position: int) -> None:
         self.proto, self.graph, self.path = proto, graph, (*graph.path, position)
-        self.domain, self.kind = domain_of(proto), proto.op_type
+        self.domain, self.kind = standard_domain(proto.domain), proto.op_type
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.opset = graph.opsets.get(self.domain, 1)
         self.name = proto.name or (self.outputs[0] if self.outputs else "")
@@ -134,7 +138,7 @@ class Graph:
         own.update((name, None) for name in inputs if name not in own)
         computed = []
         for proto in nodes:
-            is_constant = proto.op_type == "Constant" and not domain_of(proto)
+            is_constant = proto.op_type == "Constant" and not standard_domain(proto.domain)
             for name in filter(None, proto.output):
                 if name in own:
                     raise Error(f"{name!r} is defined twice, the second time by a {proto.op_type} node")

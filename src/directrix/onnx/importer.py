@@ -1,4 +1,4 @@
-"""Reads an ONNX model, and traces its graph."""
+"""An ONNX model: what is checked on loading it, and the tracing of its graph."""
 
 from __future__ import annotations
 
@@ -9,22 +9,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
 
 from ..ir.errors import Error, explaining
 from ..ir.graph import Tensor
 from ..ir.guards import Undecidable
 from ..runtime.cache import Folder
 from ..runtime.engine import NeedsStages
-from .functions import require_bounded_expansion
+from .functions import functions_in
 from .graphs import Graph, Library, Node, opsets_in
+from .parsing import parse_model
 from .ports import require_declared_type, signature_of
 from .registry import Chooser, NeedsHost
-from .schemas import OLDEST_OPSET, find_schema
+from .schemas import defaults_in, find_schema
 from .scopes import TracingScope
 from .stages import StagedModel
 from .tensors import ReadFile, attribute_value, external_fields, to_array
@@ -33,49 +32,6 @@ from .tensors import ReadFile, attribute_value, external_fields, to_array
 for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
     if _module.name != "backend":
         importlib.import_module(f"{__package__}.{_module.name}")
-
-
-@cache
-def _fields_with_text(kind: Any) -> list[Any]:
-    return [field for field in kind.fields if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)]
-
-
-def _escape_bytes(message: Any) -> None:
-    """Protobuf gives a string that is not UTF-8 as bytes. Its stray bytes become escapes, so every name is text."""
-    for field in _fields_with_text(message.DESCRIPTOR):
-        value = getattr(message, field.name)
-        if isinstance(value, bytes):
-            setattr(message, field.name, value.decode(errors="backslashreplace"))
-        elif isinstance(value, Message):
-            if message.HasField(field.name):
-                _escape_bytes(value)
-        elif value and not isinstance(value, str):
-            for at, item in enumerate(value):
-                if isinstance(item, bytes):
-                    value[at] = item.decode(errors="backslashreplace")
-                elif isinstance(item, Message):
-                    _escape_bytes(item)
-
-
-def _parse(data: memoryview, name: str) -> onnx.ModelProto:
-    try:
-        proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
-    except DecodeError:
-        is_pointer = bytes(data[:64]).startswith(b"version https://git-lfs")
-        cause = (
-            "it is a Git LFS pointer; run `git lfs pull`"
-            if is_pointer
-            else "it is truncated, damaged, nested too deep or in another format"
-        )
-        raise Error(f"{name} is not an ONNX model: {cause}") from None
-    with explaining(name):
-        require_bounded_expansion(proto)
-    _escape_bytes(proto)
-    if not proto.graph.output or not proto.opset_import:
-        raise Error(f"{name} is not a whole ONNX model: it is empty, truncated or in another format")
-    if (opset := opsets_in(proto).get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
-        raise Error(f"{name} uses opset {opset}; {OLDEST_OPSET} to {newest} are supported")
-    return proto
 
 
 def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.AttributeProto]:
@@ -100,9 +56,8 @@ class OnnxModel:
     def __init__(
         self, data: memoryview, name: str, read_file: ReadFile, custom: Callable[[Node], Chooser | None] | None = None
     ) -> None:
-        proto = _parse(data, name)
-        functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
-        self._library = Library(cache(read_file), functions, custom)
+        proto = parse_model(data, name)
+        self._library = Library(cache(read_file), functions_in(proto), custom)
         opsets = opsets_in(proto)
         with explaining(name):
             self.graph = Graph.of(proto.graph, self._library, opsets)
@@ -179,7 +134,7 @@ class OnnxModel:
             if tensor.data_type in (tensor.STRING, tensor.COMPLEX128):
                 yield to_array(tensor, read_file)
         schemas = filter(None, {find_schema(node.kind, node.domain, node.opset) for node in self._nodes})
-        defaults = [formal.default_value for schema in schemas for formal in schema.attributes.values()]
+        defaults = [default for schema in schemas for default in defaults_in(schema).values()]
         for attribute in (*self._attributes, *defaults):
             if attribute.type in (attribute.STRING, attribute.STRINGS) and not attribute.ref_attr_name:
                 yield np.array(attribute_value(attribute, read_file), object)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import onnx
 
@@ -33,13 +33,13 @@ def _inner_graphs(node: Node) -> list[Graph]:
         return [node.body([])] if node.function else list(node.subgraphs.values())
 
 
-def _on_host(graph: Graph, inputs: Sequence[str], function: Callable[..., None]) -> Node:
+def _on_host(graph: Graph, inputs: Sequence[str], function: Callable[..., list[Any]]) -> Node:
     node = Node(onnx.NodeProto(input=inputs), graph, len(graph.nodes))
-    node.operator, node.is_hosted = Operator(hosted=Implementation(lambda *values: function(*values) or [])), True
+    node.operator, node.is_hosted = Operator(hosted=Implementation(function)), True
     return node
 
 
-def _stop() -> None:
+def _stop() -> NoReturn:
     raise AllSeen
 
 
@@ -99,9 +99,10 @@ class Insides:
                 nodes.pop()
 
             def telling(names: list[str]) -> Node:
-                def tell(*values: Any) -> None:
+                def tell(*values: Any) -> list[Any]:
                     for name, value in zip(names, values, strict=True):
                         observer(shown[name], value)
+                    return []
 
                 return _on_host(graph, names, tell)
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.build import require, tabulate
+from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import at_least, equal, is_decidable, shown
 from ..ir.index import Size, ceil_div, volume
 from ..ir.known import sizes_in
-from ..ir.loops import reduce
 from ..ir.scalar import const
 from ..ops import indexing, movement
 from ..ops.elementwise import cast, from_sizes, full
+from ..ops.positions import between
 from ..ops.shapes import axes_in, axis_in, only_element, replaced, require_rank, require_shape
 from .registry import choice, integers, operator, sizes
 from .tensors import element_type
@@ -33,6 +33,11 @@ def counts_in(tensor: Tensor) -> list[Size]:
 def count_in(tensor: Tensor) -> Size:
     only_element(tensor)
     return counts_in(tensor)[0]
+
+
+def size_in(tensor: Tensor, may_be_negative: bool = False) -> Size:
+    only_element(tensor)
+    return sizes_in(tensor, may_be_negative)[0]
 
 
 @operator("Shape")
@@ -174,6 +179,7 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return indexing.gather_nd(x, indices, batch_dims)
 
 
+@operator("Scatter")
 @operator("ScatterElements")
 def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
     return indexing.scatter_elements(x, indices, updates, axis, choice("reduction", reduction, _COMBINERS))
@@ -182,11 +188,6 @@ def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int 
 @operator("ScatterND")
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     return indexing.scatter_nd(x, indices, updates, choice("reduction", reduction, _COMBINERS))
-
-
-@operator("Scatter")
-def _scatter(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
-    return indexing.scatter_elements(x, indices, updates, axis)
 
 
 @operator("Trilu")
@@ -215,9 +216,9 @@ def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_a
     if {batch_axis, time_axis} != {0, 1}:
         raise Error("batch_axis and time_axis must be 0 and 1, in either order")
     require_shape(lengths, "sequence_lens", [x.shape[batch_axis]])
-    fits = reduce("and", lengths.shape, lambda at: (lengths[at] >= 0) & (lengths[at] <= x.shape[time_axis]))
+    lengths = between(lengths, 0, x.shape[time_axis], "a sequence length is out of range")
     lines = tabulate(replaced(x.shape, time_axis, 1), lambda *at: lengths[at[batch_axis]])
-    return require(indexing.reverse_subsequences(x, lines, time_axis), fits, "a sequence length is out of range")
+    return indexing.reverse_subsequences(x, lines, time_axis)
 
 
 def _require_blocks(x: Tensor, blocksize: int, axes: slice, power: int) -> None:

@@ -115,6 +115,19 @@ def _layer_normalization(
     return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype), cast(mean, stash), cast(factor, stash)
 
 
+@operator("RMSNormalization")
+@operator("SimplifiedLayerNormalization")
+def rms_normalized(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    squares = elementwise(lambda value: value.widened() * value.widened(), x)
+    power = reductions.along(squares, range(axis_in(axis, x.rank), x.rank), True, reductions.mean)
+    factor = normalization.inverse_deviation(power, epsilon)
+    y = normalization.normalize(x, None, factor, scale)
+    require_shape(y, "the scale, once broadcast,", x.shape)
+    return [cast(y, scale.dtype), cast(factor, element_type(stash_type))]
+
+
 @operator("GroupNormalization")
 def _group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, opset: int, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1

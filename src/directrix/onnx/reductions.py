@@ -10,16 +10,16 @@ import numpy as np
 from ..ir.dtypes import Coding, DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import equal, is_decidable
+from ..ir.guards import concrete, equal, is_decidable
 from ..ir.index import volume
-from ..ir.known import integers_in
 from ..ir.scalar import const
 from ..ops import reductions, selection
 from ..ops.determinant import determinant
 from ..ops.indexing import gather
 from ..ops.movement import move_axis, regrouped
 from ..ops.shapes import axis_in, only_element, replaced, require_rank
-from .registry import NeedsHost, integers, on_host, operator, sizes
+from .movement import size_in
+from .registry import NeedsHost, integers, on_host, operator
 
 _REDUCERS = {
     "ReduceSum": reductions.total,
@@ -65,8 +65,7 @@ _register_extreme("ArgMin")
 
 
 def _cumulative(operation: str, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    only_element(axis)
-    return reductions.cumulative(x, integers_in(axis)[0], operation, bool(exclusive), bool(reverse))
+    return reductions.cumulative(x, concrete(size_in(axis)), operation, bool(exclusive), bool(reverse))
 
 
 operator("CumSum")(partial(_cumulative, "add"))
@@ -102,19 +101,18 @@ def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Sequence[
 
 @on_host("Unique")
 def _unique_on_host(x: np.ndarray, *, axis: int | None = None, sorted: int = 1) -> Sequence[np.ndarray]:
+    """Sorts strings."""
+    axis = None if axis is None else axis_in(axis, x.ndim)
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     _, firsts, which, counts = np.unique(ranks, True, True, True, axis)
-    order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
-    return np.take(x, firsts[order], axis), firsts[order], np.argsort(order)[which.ravel()], counts[order]
+    return np.take(x, firsts, axis), firsts, which.ravel(), counts
 
 
 @operator("TopK")
 def _top_k(
     x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    if count is not None:
-        only_element(count)
-    return selection.top_k(x, sizes(count, [k])[0], axis, bool(largest))
+    return selection.top_k(x, size_in(count) if count else k, axis, bool(largest))
 
 
 @operator("NonZero")

@@ -118,6 +118,15 @@ def on_host(name: str, domain: str = "", downloads: bool = True) -> Callable[[F]
     return register
 
 
+def apply_operator(
+    name: str, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], domain: str = "", outputs: int = 1
+) -> list[Tensor]:
+    """Traces another operator of the table, as a part of the caller. An attribute `opset` may say which form."""
+    implementation = OPERATORS[domain, name].traced
+    assert implementation is not None
+    return implementation(inputs, dict(attributes), opset=attributes.get("opset", 13), outputs=outputs)
+
+
 def integers(given: Tensor | None, attribute: Any = None) -> Any:
     """Integers that later opsets pass as an input, and earlier ones as an attribute."""
     return attribute if given is None else integers_in(given)

@@ -41,6 +41,11 @@ def has_body(kind: str, domain: str, opset: int) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
+def defaults_in(schema: Any) -> dict[str, onnx.AttributeProto]:
+    """For the attributes that have one."""
+    return {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
+
+
 def _with_formals(formals: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
     """A variadic parameter comes last, and takes the remaining values."""
     return ((formals[min(at, len(formals) - 1)], value) for at, value in enumerate(values) if formals)

@@ -7,13 +7,12 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
 from ..ir.index import Size, greatest, unflatten, volume
-from ..ir.known import integers_in
 from ..ir.scalar import Scalar, reaches
 from ..ops.elementwise import cast
 from ..ops.fourier import cosine_window, fourier, mel_filters
 from ..ops.movement import move_axis, regrouped
 from ..ops.shapes import axis_in, only_element, require_rank, require_shape
-from .movement import count_in
+from .movement import count_in, size_in
 from .registry import operator
 from .tensors import element_type
 
@@ -36,9 +35,7 @@ def _dft(
     onesided: int = 0,
 ) -> Tensor:
     require_rank(x, "the input", 2)
-    if along:
-        only_element(along)
-    axis = axis_in(integers_in(along)[0] if along else axis if opset < 20 else -2, x.rank)
+    axis = axis_in(concrete(size_in(along)) if along else axis if opset < 20 else -2, x.rank)
     if axis == x.rank - 1:
         raise Error("the last axis holds the parts of a number, and cannot be transformed")
     lines = move_axis(x, axis, -2)

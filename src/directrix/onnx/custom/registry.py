@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ...ir.errors import Error
-from ..graphs import Node
+from ..graphs import Node, standard_domain
 from ..registry import Chooser, F
 from ..schemas import find_schema
 from .kernels import Kernel
@@ -20,10 +20,6 @@ class _OperatorSet(NamedTuple):
     version: int
     baseline: int
     schemas: tuple[Schema, ...]
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 class OperatorRegistry:
@@ -53,7 +49,7 @@ class OperatorRegistry:
 
     def add_operator_set(self, domain: str, version: int, schemas: Iterable[Schema], baseline: int = 0) -> None:
         """`schemas` are those of every operator that changed after version `baseline`, up to `version`."""
-        added = _OperatorSet(_domain(domain), version, baseline, tuple(schemas))
+        added = _OperatorSet(standard_domain(domain), version, baseline, tuple(schemas))
         if not 0 <= baseline <= version:
             raise Error(f"the baseline of version {version} of {domain!r} cannot be {baseline}")
         for schema in added.schemas:
@@ -108,7 +104,10 @@ class OperatorRegistry:
         allowed = allowed_types(types)
 
         def register(function: F) -> F:
-            self._kernels = (Kernel(_domain(domain), name, function, device, since, allowed, **options), *self._kernels)
+            self._kernels = (
+                Kernel(standard_domain(domain), name, function, device, since, allowed, **options),
+                *self._kernels,
+            )
             return function
 
         return register

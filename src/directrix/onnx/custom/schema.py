@@ -17,6 +17,7 @@ from ...ir.dtypes import ElementType
 from ...ir.errors import Error
 from ...ir.guards import Undecidable
 from ..registry import NeedsHost
+from ..schemas import defaults_in
 from ..tensors import ELEMENT_TYPES, attribute_value, element_type_named
 
 _PROTO = onnx.AttributeProto
@@ -147,10 +148,9 @@ class Schema:
             edges(standard.outputs),
             types=dict.fromkeys(labels, ELEMENT_TYPES),
         )
-        defaults = {name: formal.default_value for name, formal in standard.attributes.items()}
-        schema.defaults = {
-            name: attribute_value(default, memoryview) if default.type else None  # type: ignore[arg-type]
-            for name, default in defaults.items()
+        schema.defaults = dict.fromkeys(standard.attributes) | {
+            name: attribute_value(default, memoryview)  # type: ignore[arg-type]
+            for name, default in defaults_in(standard).items()
         }
         return schema
 
