@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from ..ir.build import tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
 from ..ir.index import Size
-from ..ir.loops import contract
 from ..ir.scalar import Scalar, from_index, reaches
 from ..ops import activations, positions
 from ..ops.attention import band, biased, join_heads, key_range, masked, mix, scores_of, split_heads, weights_of
 from ..ops.convolution import convolve
 from ..ops.elementwise import cast, elementwise, full
-from ..ops.linear import accumulator
+from ..ops.linear import grouped_matmul
 from ..ops.movement import concatenate, expand, move_axis, narrow, with_rank
-from ..ops.shapes import axis_in, require_one_type, require_rank, require_shape
+from ..ops.shapes import axis_in, require_rank, require_shape
 from ..ops.windows import Window
 from .registry import choice, operator
 from .tensors import element_type
@@ -146,18 +144,4 @@ def _grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
     """Its function body would copy a matrix for every token."""
-    require_one_type(x, weights, bias)
-    require_rank(weights, "the weights", 3, 3)
-    require_rank(groups, "group_indices", 2, 2)
-    weights = move_axis(weights, 1, 2) if transB else weights
-    count, depth, width = weights.shape
-    require_shape(x, "the input", (groups.shape[0], depth))
-    if bias:
-        require_shape(bias, "the bias", (count, width))
-
-    def element(row: Size, selection: Size, column: Size) -> Scalar:
-        group = groups[row, selection]
-        summed = contract([depth], lambda k: (x[row, k], weights[group, k, column]), accumulator(x.dtype))
-        return (summed + bias[group, column].to(summed.dtype) if bias else summed).to(x.dtype)
-
-    return tabulate((*groups.shape, width), element)
+    return grouped_matmul(x, move_axis(weights, -1, -2) if transB else weights, groups, bias)

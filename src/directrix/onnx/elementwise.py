@@ -7,17 +7,16 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from ..ir.build import measure, tabulate
+from ..ir.build import measure
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import concrete
-from ..ir.index import ceil_div, greatest
 from ..ir.known import known_size
 from ..ir.scalar import Scalar, apply, as_scalar, from_index, maximum, minimum, select
 from ..ops import activations, functions
-from ..ops.elementwise import arithmetic, cast, elementwise
-from ..ops.shapes import only_element, require_one_type
+from ..ops.elementwise import arithmetic, cast, elementwise, progression
+from ..ops.shapes import only_element, range_length, require_one_type
 from .registry import choice, operator
 
 _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
@@ -33,7 +32,7 @@ _UNARY: dict[str, Callable[[Scalar], Scalar]] = {
     "Mish": activations.mish,
     "Softplus": activations.softplus,
     "Softsign": activations.softsign,
-    "HardSwish": lambda x: x * activations.hard_sigmoid(x, 1 / 6, 0.5),
+    "HardSwish": activations.hard_swish,
 }
 _BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     **{name: partial(apply, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
@@ -147,6 +146,6 @@ def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     elif (stride := concrete(stride)) == 0:
         raise Error("delta cannot be 0")
     else:
-        count = greatest(ceil_div(high - low if stride > 0 else low - high, abs(stride)), 0)
+        count = range_length(low, high, stride)
         first, step = from_index(low).to(first.dtype), as_scalar(stride, step.dtype)
-    return tabulate([count], lambda at: (first + as_scalar(at, step.dtype) * step).to(start.dtype))
+    return progression([count], first, step, start.dtype)

@@ -26,16 +26,12 @@ from ..ops.attention import (
 )
 from ..ops.elementwise import cast, full
 from ..ops.linear import matmul
-from ..ops.movement import concatenate, expand, move_axis, narrow, reshape, split, squeeze, unsqueeze
+from ..ops.movement import expand, move_axis, narrow, reshape, split, stack, unsqueeze, unstack
 from ..ops.normalization import softmax
 from ..ops.shapes import require_rank, require_shape
 from .attention import extended, in_heads
 from .movement import size_in
 from .registry import MICROSOFT, operator
-
-
-def _unstacked(x: Tensor, axis: int, count: int) -> list[Tensor]:
-    return [squeeze(part, [axis]) for part in split(x, axis, [1] * count)]
 
 
 def _padding(mask: Tensor, scores: Tensor, past: Size) -> Mask:
@@ -123,10 +119,10 @@ def _attention(
     if len(widths := qkv_hidden_sizes or [weights.shape[1] // 3] * 3) != 3:
         raise Error("qkv_hidden_sizes must have 3 entries")
     parts = [split_heads(matmul(x, part), num_heads) for part in split(weights, 1, widths)]
-    pasts: list[Any] = _unstacked(past, 0, 2) if past else [None, None]
+    pasts: list[Any] = unstack(past, 0, 2) if past else [None, None]
     filled = past_sequence_length if past_present_share_buffer else None
     y, *caches, _ = _attend(with_biases(parts, bias) if bias else parts, pasts, mask, attention_bias, filled, **scoring)
-    return [y, concatenate([unsqueeze(cache, [0]) for cache in caches], 0)] if outputs > 1 else [y]
+    return [y, stack(caches, 0)] if outputs > 1 else [y]
 
 
 @operator("MultiHeadAttention", MICROSOFT)
@@ -148,7 +144,7 @@ def _multi_head_attention(
     parts: list[Tensor] = []
     for x in filter(None, (query, key, value)):
         # The last one given may hold those that are missing, as [batch, sequence, heads, which, size].
-        stacked = x.rank == 5 and _unstacked(move_axis(x, 1, 2), 3, 3 - len(parts))
+        stacked = x.rank == 5 and unstack(move_axis(x, 1, 2), 3, 3 - len(parts))
         parts += stacked or [in_heads(x, "a query, key or value", num_heads)]
     if len(parts) != 3:
         raise Error("it needs one query, one key and one value")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..ir.build import require
 from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.index import Size, flatten, greatest, volume
@@ -14,7 +15,7 @@ from ..ops import linear, pooling, reductions
 from ..ops.convolution import convolve, convolve_transposed, fold
 from ..ops.einsum import einsum
 from ..ops.elementwise import cast, full
-from ..ops.positions import between
+from ..ops.indexing import are_between
 from ..ops.shapes import require_rank, require_shape
 from ..ops.windows import Window
 from .movement import counts_in
@@ -153,7 +154,8 @@ def _max_unpool(
     shape = counts_in(output_shape) if output_shape else [*x.shape[:2], *(greatest(size, 0) for size in spatial)]
     if len(shape) != x.rank:
         raise Error(f"output_shape must have {x.rank} entries, but has {len(shape)}")
-    return pooling.max_unpool(x, between(indices, 0, volume(shape) - 1, "an index is out of range"), tuple(shape))
+    fits = are_between(indices, 0, volume(shape) - 1)
+    return require(pooling.max_unpool(x, indices, tuple(shape)), fits, "an index is out of range")
 
 
 @operator("GlobalLpPool")

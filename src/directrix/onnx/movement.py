@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.build import tabulate
+from ..ir.build import require, tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
@@ -14,7 +14,6 @@ from ..ir.known import sizes_in
 from ..ir.scalar import const
 from ..ops import indexing, movement
 from ..ops.elementwise import cast, from_sizes, full
-from ..ops.positions import between
 from ..ops.shapes import axes_in, axis_in, only_element, replaced, require_rank, require_shape
 from .registry import choice, integers, operator, sizes
 from .tensors import element_type
@@ -216,24 +215,16 @@ def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_a
     if {batch_axis, time_axis} != {0, 1}:
         raise Error("batch_axis and time_axis must be 0 and 1, in either order")
     require_shape(lengths, "sequence_lens", [x.shape[batch_axis]])
-    lengths = between(lengths, 0, x.shape[time_axis], "a sequence length is out of range")
+    fits = indexing.are_between(lengths, 0, x.shape[time_axis])
     lines = tabulate(replaced(x.shape, time_axis, 1), lambda *at: lengths[at[batch_axis]])
-    return indexing.reverse_subsequences(x, lines, time_axis)
-
-
-def _require_blocks(x: Tensor, blocksize: int, axes: slice, power: int) -> None:
-    require_rank(x, "the input", 4, 4)
-    if blocksize < 1 or not all(equal(size % blocksize**power, 0) for size in x.shape[axes]):
-        raise Error(f"a blocksize of {blocksize} does not divide the shape {shown(x.shape)}")
+    return require(indexing.reverse_subsequences(x, lines, time_axis), fits, "a sequence length is out of range")
 
 
 @operator("DepthToSpace")
 def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    _require_blocks(x, blocksize, slice(1, 2), 2)
     return movement.depth_to_space(x, blocksize, choice("mode", mode, _IS_DEPTH_FIRST))
 
 
 @operator("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    _require_blocks(x, blocksize, slice(2, 4), 1)
     return movement.space_to_depth(x, blocksize, choice("mode", mode, _IS_DEPTH_FIRST))

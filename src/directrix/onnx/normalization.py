@@ -7,12 +7,12 @@ from typing import Any
 
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.guards import equal, shown
 from ..ir.scalar import Scalar, apply
 from ..ops import normalization, reductions
 from ..ops.elementwise import cast, elementwise
 from ..ops.losses import negative_log_likelihood
 from ..ops.movement import regrouped
+from ..ops.normalization import per_channel, standardize
 from ..ops.shapes import axis_in, require_rank, require_shape
 from .registry import choice, operator
 from .tensors import element_type
@@ -60,12 +60,6 @@ def _softmax_cross_entropy_loss(
     return cast(_negative_log_likelihood_loss(logarithms, labels, weights, **named), x.dtype), cast(logarithms, x.dtype)
 
 
-def _per_channel(x: Tensor, values: Tensor) -> Tensor:
-    require_rank(x, "the input", 1)
-    require_shape(values, "a per-channel operand", x.shape[1:2] or [1])
-    return regrouped(values, (values.size, *[1] * (x.rank - 2)))
-
-
 @operator("BatchNormalization")
 def _batch_normalization(
     x: Tensor,
@@ -83,7 +77,7 @@ def _batch_normalization(
 ) -> Sequence[Tensor]:
     given = [mean, variance]
     if spatial:
-        scale, bias, mean, variance = (_per_channel(x, values) for values in (scale, bias, mean, variance))
+        scale, bias, mean, variance = (per_channel(x, values) for values in (scale, bias, mean, variance))
     if trains := training_mode or (opset < 14 and outputs > 1):
         mean, variance = normalization.moments(x, [0, *range(2, x.rank)] if spatial else [0])
     factor = normalization.inverse_deviation(variance, epsilon)
@@ -101,18 +95,15 @@ def _batch_normalization(
 
 @operator("InstanceNormalization")
 def _instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    mean, variance = normalization.moments(x, range(2, x.rank))
-    factor = normalization.inverse_deviation(variance, epsilon)
-    return cast(normalization.normalize(x, mean, factor, _per_channel(x, scale), _per_channel(x, bias)), x.dtype)
+    return cast(standardize(x, range(2, x.rank), epsilon, per_channel(x, scale), per_channel(x, bias))[0], x.dtype)
 
 
 @operator("LayerNormalization")
 def _layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Sequence[Tensor]:
-    mean, variance = normalization.moments(x, range(axis_in(axis, x.rank), x.rank))
-    factor, stash = normalization.inverse_deviation(variance, epsilon), element_type(stash_type)
-    return cast(normalization.normalize(x, mean, factor, scale, bias), x.dtype), cast(mean, stash), cast(factor, stash)
+    y, *statistics = standardize(x, range(axis_in(axis, x.rank), x.rank), epsilon, scale, bias)
+    return cast(y, x.dtype), *(cast(statistic, element_type(stash_type)) for statistic in statistics)
 
 
 @operator("RMSNormalization")
@@ -120,8 +111,7 @@ def _layer_normalization(
 def rms_normalized(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Tensor]:
-    squares = elementwise(lambda value: value.widened() * value.widened(), x)
-    power = reductions.along(squares, range(axis_in(axis, x.rank), x.rank), True, reductions.mean)
+    power = normalization.mean_square(x, range(axis_in(axis, x.rank), x.rank))
     factor = normalization.inverse_deviation(power, epsilon)
     y = normalization.normalize(x, None, factor, scale)
     require_shape(y, "the scale, once broadcast,", x.shape)
@@ -132,15 +122,11 @@ def rms_normalized(
 def _group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, opset: int, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    require_rank(x, "the input", 2)
-    if num_groups < 1 or not equal(x.shape[1] % num_groups, 0):
-        raise Error(f"{num_groups} group(s) do not fit an input of {shown(x.shape)}")
-    groups = regrouped(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    mean, variance = normalization.moments(groups, range(2, groups.rank))
+    groups = normalization.in_groups(x, num_groups)
     # Before opset 21, there is one scale and one bias for each group.
     each = (num_groups, groups.shape[2] if opset >= 21 else 1, *[1] * (x.rank - 2))
-    scale, bias = (regrouped(_per_channel(x if opset >= 21 else groups, values), each) for values in (scale, bias))
-    result = normalization.normalize(groups, mean, normalization.inverse_deviation(variance, epsilon), scale, bias)
+    scale, bias = (regrouped(per_channel(x if opset >= 21 else groups, values), each) for values in (scale, bias))
+    result = standardize(groups, range(2, groups.rank), epsilon, scale, bias)[0]
     return regrouped(cast(result, x.dtype), x.shape)
 
 

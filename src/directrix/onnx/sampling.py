@@ -9,9 +9,9 @@ from ..ir.build import require
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
-from ..ir.loops import reduce
 from ..ops import regions, sampling
 from ..ops.elementwise import cast
+from ..ops.indexing import are_between
 from ..ops.movement import narrow
 from ..ops.shapes import require_rank, require_shape
 from .layers import window_over
@@ -25,7 +25,7 @@ _METHODS = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cub
 def _grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
-    paddings = {"zeros": None, "border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
+    paddings = {"zeros": None, "border": "edge", "reflection": "reflect"}
     method, padding = choice("mode", mode, _METHODS), choice("padding_mode", padding_mode, paddings)
     return sampling.grid_sample(x, grid, method, padding, bool(align_corners))
 
@@ -65,7 +65,7 @@ def _require_regions(x: Tensor, rois: Tensor, width: int, bins: Sequence[int]) -
 
 
 def _with_valid_images(result: Tensor, x: Tensor, owners: Tensor) -> Tensor:
-    is_valid = reduce("and", owners.shape, lambda *at: (owners[at] >= 0) & (owners[at] < x.shape[0]))
+    is_valid = are_between(owners, 0, x.shape[0] - 1)
     return require(result, is_valid, "a region names an image that the batch does not have")
 
 
