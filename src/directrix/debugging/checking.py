@@ -114,13 +114,8 @@ def check(
         """The first that has a detail, and its time."""
         for (name, round), detail in details:
             if detail:
-                node = (
-                    operations[makers[name]].label
-                    if name in makers
-                    else "the input"
-                    if name in inputs
-                    else "the output"
-                )
+                port = "the input" if name in inputs else "the output"
+                node = operations[makers[name]].label if name in makers else port
                 when = f", in round {round}" if name in subject.repeated else ""
                 return times[name, round], Finding(kind, node, name, detail + when)
         return math.inf, None
