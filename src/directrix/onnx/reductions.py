@@ -14,6 +14,7 @@ from ..ir.guards import concrete, equal, is_decidable
 from ..ir.index import volume
 from ..ir.scalar import const
 from ..ops import reductions, selection
+from ..ops.boxes import corners_from_centres, non_max_suppression
 from ..ops.determinant import determinant
 from ..ops.indexing import gather
 from ..ops.movement import move_axis, regrouped
@@ -131,8 +132,8 @@ def _non_max_suppression(
     center_point_box: int = 0,
 ) -> Tensor:
     require_rank(boxes, "boxes", 3, 3)
-    return selection.non_max_suppression(
-        selection.corners_from_centres(boxes) if center_point_box else boxes,
+    return non_max_suppression(
+        corners_from_centres(boxes) if center_point_box else boxes,
         scores,
         only_element(most) if most else const(0, DType.INT64),
         only_element(overlap) if overlap else const(0, boxes.dtype),

@@ -9,9 +9,10 @@ from ..ir.guards import concrete
 from ..ir.index import Size, greatest, unflatten, volume
 from ..ir.scalar import Scalar, reaches
 from ..ops.elementwise import cast
-from ..ops.fourier import cosine_window, fourier, mel_filters
+from ..ops.fourier import fourier
 from ..ops.movement import move_axis, regrouped
 from ..ops.shapes import axis_in, only_element, require_rank, require_shape
+from ..ops.spectra import cosine_window, mel_filters
 from .movement import count_in, size_in
 from .registry import operator
 from .tensors import element_type

@@ -23,14 +23,14 @@ from .movement import move_axis, regrouped
 _LARGEST_RADIX, _LARGEST_PRIME = 32, 127
 
 
-def _turned(count: Scalar, whole: Size, part: Size) -> Scalar:
+def turned_by(count: Scalar, whole: Size, part: Size) -> Scalar:
     """A part of the unit complex number that is `count / whole` of a turn round."""
     angle = apply("rem", count, whole).to(DType.FLOAT64) / whole * math.tau
     return pick([apply("cos", angle), apply("sin", angle)], part)
 
 
 def _roots(shape: Sequence[Size], count: Callable[..., Scalar], whole: Size, dtype: DType) -> Tensor:
-    return tabulate((*shape, 2), lambda *at: _turned(count(*at[:-1]), whole, at[-1]).to(dtype))
+    return tabulate((*shape, 2), lambda *at: turned_by(count(*at[:-1]), whole, at[-1]).to(dtype))
 
 
 def _times(a: Tensor, in_a: Sequence[Size], b: Tensor, in_b: Sequence[Size], part: Size) -> Scalar:
@@ -68,7 +68,7 @@ def _digit_transformed(x: Tensor, digit: int, sign: int) -> Tensor:
 
     def entry(time: Size, given: Size, frequency: Size, part: Size) -> Scalar:
         # Multiplying by i is a further quarter turn.
-        return _turned(from_index(time) * (4 * sign * frequency) + given * radix, 4 * radix, part).to(x.dtype)
+        return turned_by(from_index(time) * (4 * sign * frequency) + given * radix, 4 * radix, part).to(x.dtype)
 
     matrix = tabulate((radix, x.shape[-1], radix, 2), entry)
 
@@ -158,32 +158,3 @@ def fourier(x: Tensor, length: Size, is_inverse: bool = False, is_one_sided: boo
         return tabulate((rows, half if is_one_sided else length, 2), lambda *at: result[at])
     result = _transformed(tabulate((rows, length, x.shape[2]), mirrored if is_one_sided else lambda *at: x[at]), 1)
     return tabulate((rows, length, 1 if is_one_sided else 2), lambda *at: result[at] / length)
-
-
-def cosine_window(length: Size, is_periodic: bool, coefficients: Sequence[float]) -> Tensor:
-    """In float64: the sum of `coefficients[k] * cos(k * angle)`, over one turn."""
-
-    def element(at: Size) -> Scalar:
-        period = length if is_periodic else length - 1
-        terms = (factor * _turned(from_index(k * at), period, 0) for k, factor in enumerate(coefficients[1:], 1))
-        return sum(terms, const(coefficients[0], DType.FLOAT64))
-
-    return tabulate([length], element)
-
-
-def mel_filters(bands: Size, length: Size, sample_rate: Scalar, lowest: Scalar, highest: Scalar) -> Tensor:
-    """Triangles of height 1, as [frequencies, bands], whose corners are whole frequencies evenly spaced in mels."""
-    low, high = (apply("log1p", hertz.to(DType.FLOAT64) / 700) for hertz in (lowest, highest))
-
-    def corner(number: Size) -> Scalar:
-        hertz = 700 * apply("expm1", low + (high - low) / (bands + 2) * number)
-        return apply("floor", hertz * (length + 1) / sample_rate.to(DType.FLOAT64))
-
-    corners = tabulate([bands + 2], corner)
-
-    def element(at: Size, band: Size) -> Scalar:
-        here, (left, peak, right) = from_index(at).to(DType.FLOAT64), (corners[band + step] for step in range(3))
-        slope = select(here < peak, (here - left) / (peak - left), (right - here) / (right - peak))
-        return select(here.equals(peak), 1, select((here > left) & (here < right), slope, 0))
-
-    return tabulate((length // 2 + 1, bands), element)

@@ -1,4 +1,4 @@
-"""Operators that order or pick elements: top-k, compaction, non-zero, non-max suppression."""
+"""Operators that order or pick elements: top-k, compaction, non-zero, unique."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ..ir.guards import at_least, is_decidable, shown
 from ..ir.index import Size, unflatten
 from ..ir.known import remembered
 from ..ir.loops import monoid, reduce, scan
-from ..ir.scalar import Scalar, from_index, is_nan, maximum, minimum, pick, reaches, select, to_index
+from ..ir.scalar import Scalar, from_index, is_nan, pick, reaches, select, to_index
 from .elementwise import cast, full
 from .movement import move_axis, regrouped
-from .reductions import cumulative, extreme_with_position
-from .shapes import axis_in, replaced, require_rank, require_shape
+from .reductions import cumulative
+from .shapes import axis_in, replaced, require_rank
 
 
 def top_k(x: Tensor, count: Size, axis: int, is_largest: bool) -> tuple[Tensor, Tensor]:
@@ -119,70 +119,3 @@ def unique_rows(rows: Tensor, is_sorted: bool) -> tuple[Tensor, Tensor, Tensor]:
 
 def _taken(values: Tensor, positions: Tensor) -> Tensor:
     return tabulate(positions.shape, lambda at: values[positions[at]])
-
-
-def corners_from_centres(boxes: Tensor) -> Tensor:
-    """From (x, y, width, height) to two opposite corners."""
-
-    def element(image: Size, box: Size, entry: Size) -> Scalar:
-        centre, half = boxes[image, box, entry % 2], boxes[image, box, entry % 2 + 2] / 2
-        return pick([centre - half, centre + half], entry // 2)
-
-    return tabulate(boxes.shape, element)
-
-
-def _overlap(boxes: Tensor, image: Size, a: Size | Scalar, b: Size | Scalar) -> Scalar:
-    """Intersection over union. A box is any two opposite corners."""
-    areas, shared = [], []
-    for axis in (0, 1):
-        ends = [[boxes[image, box, axis + corner].widened() for corner in (0, 2)] for box in (a, b)]
-        lows, highs = [minimum(*pair) for pair in ends], [maximum(*pair) for pair in ends]
-        areas.append([high - low for low, high in zip(lows, highs, strict=True)])
-        shared.append(maximum(minimum(*highs) - maximum(*lows), 0))
-    intersection = shared[0] * shared[1]
-    return intersection / (areas[0][0] * areas[1][0] + areas[0][1] * areas[1][1] - intersection)
-
-
-def non_max_suppression(
-    boxes: Tensor, scores: Tensor, most: Scalar, overlap: Scalar, threshold: Scalar | None
-) -> Tensor:
-    """Rows of (image, class, box) for `boxes` of [images, count, 4] and `scores` of [images, classes, count].
-
-    Each round takes the best remaining box of every class, and drops those that overlap it by more than `overlap`.
-    """
-    require_rank(scores, "scores", 3, 3)
-    images, classes, count = scores.shape
-    require_shape(boxes, "boxes", (images, count, 4))
-    none = DType.INT64.highest
-
-    def one_round(turn: Size, _: Tensor, alive: Tensor, chosen: Tensor) -> Sequence[Tensor]:
-        def best_alive(*row: Size) -> Scalar:
-            def candidate(box: Size) -> tuple[Scalar, Scalar]:
-                at = (*row, box)
-                return select(alive[at], scores[at].widened(), -float("inf")), select(alive[at], from_index(box), none)
-
-            return extreme_with_position([count], candidate, scores.dtype.widened)[1]
-
-        best = tabulate((images, classes), best_alive)
-
-        def survives(image: Size, kind: Size, box: Size) -> Scalar:
-            winner = best[image, kind]
-            is_suppressed = winner.equals(from_index(box)) | (_overlap(boxes, image, winner, box) > overlap.widened())
-            return alive[image, kind, box] & ~is_suppressed
-
-        remaining = tabulate(scores.shape, survives)
-        proceed = tabulate((), lambda: reduce("or", scores.shape, lambda *at: remaining[at]) & (most > turn + 1))
-        return proceed, remaining, scatter(chosen, best.shape, lambda *row: ((*row, turn), best[row]))
-
-    alive = tabulate(
-        scores.shape, lambda *at: scores[at].equals(scores[at]) if threshold is None else scores[at] > threshold
-    )
-    start = [tabulate((), lambda: most > 0), alive, full(scores.shape, none, DType.INT64)]
-    chosen = loop(count, start, one_round, conditional=True)[2]
-    found = compact(tabulate(chosen.shape, lambda *at: chosen[at].differs(none)))
-
-    def entry(row: Size, column: Size) -> Scalar:
-        position = coordinates(found[row], chosen.shape)
-        return pick([*position[:2], chosen[position]], column)
-
-    return tabulate((*found.shape, 3), entry)
