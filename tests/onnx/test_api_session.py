@@ -62,6 +62,13 @@ def other_kinds(ort):
     return [[(each.name, each.type) for each in session.get_inputs() + session.get_outputs()], session.run(None, feeds)]
 
 
+def with_intermediates_exposed(ort):
+    model = from_text("(float[n, 3] x) => (float[n, 3] y) { a = Abs(x) up = Less(x, w) y = Where(up, a, x) }", w=X[0])
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, ("up", "a", "w")))
+    session = ort.InferenceSession(model.SerializeToString())
+    return [described(session.get_outputs()), session.run(None, {"x": X})]
+
+
 def with_io_binding(ort):
     session, x, y = ort.InferenceSession(layer()), X.copy(), np.zeros_like(X)
     binding = session.io_binding()
@@ -91,7 +98,7 @@ def with_io_binding(ort):
     return [first, facts, second, y, target.numpy(), session.run_with_ort_values(["y"], {"x": target})[0].numpy()]
 
 
-@pytest.mark.parametrize("script", [typical, other_kinds, with_io_binding])
+@pytest.mark.parametrize("script", [typical, other_kinds, with_intermediates_exposed, with_io_binding])
 def test_a_script_gives_the_same_with_either_import(script):
     np.testing.assert_equal(script(directrix), script(onnxruntime))
 
@@ -123,6 +130,13 @@ def test_mistakes_with_a_session():
         with pytest.raises(directrix.Error, match=message):
             call()
     np.testing.assert_array_equal(session.run(["y"], {"x": X})[0], X * np.float32([1, 2, 3]))
+
+
+def test_an_output_whose_type_cannot_be_inferred():
+    gelu = onnx.helper.make_node("QuickGelu", ["x"], ["y"], domain="com.microsoft")
+    with pytest.raises(directrix.Error, match="'y' has no type, and none can be inferred"):
+        backend.run_node(gelu, [X])
+    assert backend.run_node(gelu, [X], outputs_info=[(np.float32, X.shape)]).y.shape == X.shape
 
 
 def test_the_backend_interface(device_name):

@@ -55,17 +55,10 @@ def _model_of(node: onnx.NodeProto, feeds: Mapping[str, Any], outputs_info: Any,
         outputs = [declared(name, dtype, None) for name, (dtype, _) in zip(names, outputs_info, strict=True)]
     versions = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     versions[domain] = opset or versions.get(domain, 1)
-    model = onnx.helper.make_model(
+    return onnx.helper.make_model(
         onnx.helper.make_graph([node], node.op_type, [described(*feed) for feed in feeds.items()], outputs),
         opset_imports=[onnx.helper.make_opsetid(*entry) for entry in versions.items()],
     )
-    if not outputs_info:
-        model = onnx.shape_inference.infer_shapes(model)
-        if not all(output.type.WhichOneof("value") for output in model.graph.output):
-            raise Error(
-                f"the types of {node.op_type}'s outputs cannot be inferred; check its inputs, or give outputs_info"
-            )
-    return model
 
 
 class Backend(base.Backend):

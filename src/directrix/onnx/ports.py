@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
@@ -58,13 +59,34 @@ def _with_image_format(port: Port, stated: ImageFormat) -> Port:
     return port if is_usable_as_image(port) else replace(port, kind="tensor")
 
 
+def _is_typed(value: onnx.ValueInfoProto) -> bool:
+    return value.type.WhichOneof("value") not in (None, "tensor_type") or bool(value.type.tensor_type.elem_type)
+
+
+def _typed_outputs(proto: onnx.ModelProto) -> Sequence[onnx.ValueInfoProto]:
+    """People expose an intermediate tensor by adding its bare name to the outputs."""
+    if all(map(_is_typed, proto.graph.output)):
+        return proto.graph.output
+    try:
+        graph = onnx.shape_inference.infer_shapes(proto).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise Error(f"some outputs have no type, and inferring it failed: {error}") from None
+    stored = (onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in graph.initializer)
+    known = {
+        value.name: value for value in (*stored, *graph.output, *graph.value_info, *graph.input) if _is_typed(value)
+    }
+    if missing := [value.name for value in proto.graph.output if not (_is_typed(value) or value.name in known)]:
+        raise Error(f"the output {missing[0]!r} has no type, and none can be inferred; declare it")
+    return [value if _is_typed(value) else known[value.name] for value in proto.graph.output]
+
+
 def signature_of(proto: onnx.ModelProto) -> Signature:
     graph = proto.graph
     stored = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     properties = {entry.key.lower(): entry.value for entry in proto.metadata_props}
     stated = ImageFormat(*map(properties.get, _IMAGE_KEYS))
     inputs, outputs = (
-        [_with_image_format(port_of(each), stated) for each in side] for side in (graph.input, graph.output)
+        [_with_image_format(port_of(each), stated) for each in side] for side in (graph.input, _typed_outputs(proto))
     )
     return Signature(
         inputs=tuple(port for port in inputs if port.name not in stored),
