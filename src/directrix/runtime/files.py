@@ -30,9 +30,20 @@ def digest_of_file(file: Any) -> str:
 
 
 @contextlib.contextmanager
+def accessing(verb: str, path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Makes an `Error` of what the system refuses, and of `faults`."""
+    expected = (OSError, *faults)
+    try:
+        yield
+    except expected as error:
+        cause = f"it is not UTF-8, at byte {error.start}" if isinstance(error, UnicodeDecodeError) else error
+        raise Error(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or cause}") from None
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which then becomes `path`. If that fails, a file already there stays as it was."""
-    try:
+    with accessing("write", path):
         if path.exists() and not path.is_file():  # A device or a pipe.
             yield path
             return
@@ -46,8 +57,6 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
 class Contents:
@@ -61,12 +70,10 @@ class Contents:
 
     @staticmethod
     def of_file(path: Path) -> Contents:
-        try:
+        with accessing("read", path):
             if path.stat().st_size <= _KEPT_IN_MEMORY:
                 return Contents(path.read_bytes(), path.absolute())
             return _OpenFile(path.absolute())
-        except OSError as error:
-            raise Error(f"cannot read {path}: {error.strerror}") from None
 
     @staticmethod
     def of_proto(proto: Any) -> Contents:
