@@ -1,8 +1,10 @@
 import math
 import os
+import sys
 
 import pytest
 
+from directrix.cli import main
 from directrix.runtime.devices import find_device
 
 
@@ -32,6 +34,21 @@ def device(device_name):
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("DIRECTRIX_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `directrix` with some arguments, checks its exit status, and returns its `out` and `err`."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["directrix", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed
+        return printed
+
+    return run
 
 
 def pytest_generate_tests(metafunc):

@@ -12,7 +12,6 @@ import pytest
 from onnx_models import from_text
 
 import directrix
-from directrix.cli import main
 
 NAMES = ["\x1b[2J\x1b]0;title\a", "a\nb\r", "\"; ret void '''", "../../outside", "/root", "[bold]{0}%s\\", "\u202eé\0z"]
 NAMES.append("".join(NAMES))
@@ -29,7 +28,7 @@ def _named(name):
 
 
 @pytest.mark.parametrize("name", NAMES, ids=ascii)
-def test_names_stay_text(name, tmp_path, monkeypatch, capsys):
+def test_names_stay_text(name, tmp_path, monkeypatch, command):
     (folder := tmp_path / "a" / "b").mkdir(parents=True)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("DIRECTRIX_DEBUG", "1")
@@ -46,12 +45,8 @@ def test_names_stay_text(name, tmp_path, monkeypatch, capsys):
     }
     if name == NAMES[-1]:  # It is slow, as it measures the machine.
         commands["profile m.onnx -i good.json --seconds 0 --trace trace.json"] = 0
-    for command, status in commands.items():
-        monkeypatch.setattr(sys, "argv", ["directrix", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = "".join(capsys.readouterr())
-        assert stop.value.code == status, printed
+    for line, status in commands.items():
+        printed = "".join(command(*line.split(), status=status))
         assert printed.replace("\n", "").isprintable() and "a\nb" not in printed
         for code in re.findall(r"==== llvm\n(.*?)\nattributes", printed, re.DOTALL):
             assert name not in code and "Gather" not in code
