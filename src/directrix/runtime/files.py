@@ -32,7 +32,7 @@ def digest_of_file(file: Any) -> str:
 @contextlib.contextmanager
 def accessing(verb: str, path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Makes an `Error` of what the system refuses, and of `faults`."""
-    expected = (OSError, *faults)
+    expected: tuple[type[Exception], ...] = (OSError, *faults)
     try:
         yield
     except expected as error:
