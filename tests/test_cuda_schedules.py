@@ -8,19 +8,21 @@ import pytest
 from onnx_models import normal
 from programs import assert_same, call, compiled, model_of, relative_error, traced
 
-from directrix.backends.cuda import products
+from directrix.backends.cuda import products, tiled
 from directrix.backends.cuda.bundles import bundled, scheduled
 from directrix.backends.cuda.target import CudaTarget
 from directrix.backends.cuda.tiles import Problem, Tile, rows_in_full_rounds
 from directrix.backends.cuda.transposes import TransposingKernel
 from directrix.ir.build import constant, scatter, tabulate
 from directrix.ir.dtypes import DType
+from directrix.ir.errors import Error
 from directrix.ir.interpreter import interpret
 from directrix.ir.loops import reduce
 from directrix.ir.scalar import Scalar, apply, is_nan, select
 from directrix.ops.activations import gelu, sigmoid
 from directrix.ops.attention import biased, join_heads, mix, scores_of, split_heads, weights_of
 from directrix.ops.elementwise import arithmetic, cast, elementwise
+from directrix.ops.indexing import gather
 from directrix.ops.linear import matmul
 from directrix.ops.movement import move_axis
 from directrix.ops.normalization import inverse_deviation, moments, normalize, softmax
@@ -78,24 +80,25 @@ def test_kernels_that_share_memory_do_not_share_a_launch():
     assert [len(kernels) for kernels in launches(chain, half(9, 16, 32))] == [1] * 4
 
 
+@pytest.mark.parametrize("are_weights", [True, False])
 @pytest.mark.parametrize("batch", [(), (2,)])
-def test_products_through_the_copy_engine(batch, device, monkeypatch):
+def test_products_through_the_copy_engine(batch, are_weights, device, monkeypatch):
     """Large products take it. Here small ones are made to, with a tail along every axis."""
     monkeypatch.setattr(products, "product_tile", lambda _: Tile(64, 64, 64, 4, 3, copies=True))
     x, weights = half(0, *batch, 70, 136), [half(seed, *batch, 136, 72) for seed in (1, 2)]
 
-    def function(x):
-        return [matmul(x, constant(each)) for each in weights]
+    def function(x, *given):
+        return [matmul(x, each) for each in (map(constant, weights) if are_weights else given)]
 
-    (kernels,) = launches(function, x)
+    (kernels,) = launches(function, x, *weights)
     (schedule,) = scheduled(kernels, 90, is_large=True)
     assert all((schedule.left, schedule.right, *schedule.targets))
-    for result, each in zip(compiled(function, x, device=device), weights, strict=True):
+    for result, each in zip(compiled(function, x, *weights, device=device), weights, strict=True):
         assert relative_error(result, x.astype(float) @ each) < 5e-4
 
 
 def test_tiles_taken_in_groups(device, monkeypatch):
-    monkeypatch.setattr(products, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(tiled, "_CACHED_BYTES", 0)
     monkeypatch.setattr(products, "product_tile", lambda _: Tile(16, 16, 32, 2, 2))
     a, b = half(0, 190, 32), half(1, 32, 40)
     assert relative_error(compiled(matmul, a, b, device=device)[0], a.astype(float) @ b) < 5e-4
@@ -121,6 +124,13 @@ def test_a_product_of_symbolic_size_at_both_extremes(device):
     for rows in (2, 3, 700):
         x = half(rows, rows, 16)
         assert relative_error(call(model, x)[0], x.astype(float) @ weights) < 5e-4
+
+
+@pytest.mark.parametrize("length", [8000, 20_000, 40_000])
+def test_long_rows(length, device):
+    x = normal(0, 2, length)
+    (found,) = compiled(lambda x: softmax(x, [1]), x, device=device)
+    assert relative_error(found, wide_softmax(x.astype(float))) < 1e-6
 
 
 def test_a_large_window_over_many_rows(device):
@@ -188,6 +198,19 @@ def test_functions_of_every_float16(name, device):
     (found,) = compiled(lambda x: arithmetic(ours, x), x, device=device)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, exact(x.astype(float)).astype(np.float16), rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("place", [0, 2999])
+def test_a_long_check_is_spread_over_programs(place, device):
+    def function(x, indices):
+        return gather(x, indices, 0)
+
+    x, indices = normal(0, 7), np.arange(3000) % 7
+    assert all(kernel.grid for kernels in launches(function, x, indices) for kernel in kernels)
+    model = model_of(function, [x, indices], device)
+    with pytest.raises(Error, match="out of range"):
+        call(model, x, np.where(np.arange(3000) == place, 7, indices))
+    assert_same(call(model, x, indices), [x[indices]])
 
 
 def colliding(choose):

@@ -1,12 +1,13 @@
 """The CUDA back end without a GPU: its kernels compile, and give the right values under Triton's interpreter."""
 
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from onnx_models import from_text
+from onnx_models import from_text, normal
 from programs import model_of
 from random_programs import RandomProgram
 
@@ -39,3 +40,20 @@ def test_a_scan_over_a_function_that_loops():
     model = directrix.load(from_text(text))
     model.compile("cuda:90")
     assert model.compilations == 1
+
+
+@pytest.mark.parametrize("rows", [128, 6304])
+def test_the_tensor_cores_finish_with_a_computed_operand_before_the_next_is_made(rows, monkeypatch):
+    import triton
+
+    programs = []
+
+    def compile_and_keep(*arguments, original=triton.compile):
+        programs.append(original(*arguments))
+        return programs[-1]
+
+    monkeypatch.setattr(triton, "compile", compile_and_keep)
+    text = f"(float16[{rows}, 768] x) => (float16[{rows}, 768] y) {{ r = Relu(x) y = MatMul(r, w) }}"
+    directrix.load(from_text(text, w=normal(0, 768, 768, dtype="f2"))).compile("cuda:90")
+    left_running = re.findall(r"wgmma.wait_group.sync.aligned (\d+)", "".join(each.asm["ptx"] for each in programs))
+    assert set(left_running) == {"0"}

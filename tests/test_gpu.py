@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from gpus import assert_doubles_after_queued_work, keep_busy, needs_gpu
 from onnx_models import from_text, normal, onnx_runtime
 from programs import relative_error
 
 import directrix
 
-pytestmark = pytest.mark.skipif(len(directrix.devices()) < 2, reason="needs an NVIDIA GPU")
+pytestmark = needs_gpu
 
 DOUBLE = "(float[n] x) => (float[n] y) { y = Add(x, x) }"
 
@@ -35,19 +36,18 @@ def test_torch_tensors_are_used_where_they_lie():
         directrix.load(from_text(DOUBLE)).run({"x": storage})
 
 
-def test_work_queued_on_another_stream_comes_first():
+@pytest.mark.parametrize("nodes", ["y = Add(x, x)", "a = custom.Op(x) y = Add(a, a)"], ids=["whole", "staged"])
+def test_work_queued_on_another_stream_comes_first(nodes):
     torch = pytest.importorskip("torch")
-    context = directrix.load(from_text(DOUBLE), "cuda").context()
-    x, y = torch.zeros(2, 1024, device="cuda")
-    context.bind("x", x)
-    context.bind("y", y)
-    torch.cuda.synchronize()
-    for value in range(1, 5):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(50_000_000)
-            x.fill_(value)
-            context.evaluate()
-        assert y.tolist() == [2 * value] * 1024
+    registry = directrix.OperatorRegistry()
+    registry.kernel("custom", "Op")(abs)
+    model = directrix.load(from_text(f"(float[n] x) => (float[n] y) {{ {nodes} }}"), "cuda", operators=registry)
+    context = model.context()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x, y = torch.zeros(2, 1024, device="cuda")
+        context.bind("x", x)
+        context.bind("y", y)
+        assert_doubles_after_queued_work(torch, x, y, context.evaluate)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy"])
@@ -101,7 +101,7 @@ def test_memory_is_used_again_only_after_its_readers():
         context.evaluate()
         y = torch.from_dlpack(context["y"])
         addresses.add(y.data_ptr())
-        torch.cuda._sleep(20_000_000)
+        keep_busy(torch)
         copies.append(y.clone())
         del y
     assert [copy.unique().tolist() for copy in copies] == [[2 * value] for value in range(8)]
@@ -121,3 +121,22 @@ def test_overlapping_kernels_repeat_their_results():
         first = model.run(feeds)["x8"]
         assert np.isfinite(first).all()
         assert all(np.array_equal(model.run(feeds)["x8"], first) for _ in range(30))
+
+
+@pytest.mark.parametrize("rows", [128, 6304, 40_000])
+def test_a_computed_operand_is_not_overwritten_while_the_tensor_cores_read_it(rows):
+    """Small integers make every sum exact."""
+    generator = np.random.default_rng(0)
+    x, weights = (generator.integers(-1, 2, (count, 768)).astype(np.float16) for count in (rows, 768))
+    text = f"(float16[{rows}, 768] x) => (float16[{rows}, 768] y) {{ r = Relu(x) y = MatMul(r, w) }}"
+    model = directrix.load(from_text(text, w=weights), "cuda")
+    expected = (np.maximum(x, 0, dtype=np.float32) @ weights).astype(np.float16)
+    assert all(np.array_equal(model.run({"x": x})["y"].view(np.int16), expected.view(np.int16)) for _ in range(10))
+
+
+def test_a_product_large_enough_for_the_widest_tiles():
+    torch = pytest.importorskip("torch")
+    a, b = (torch.randint(-1, 2, shape, device="cuda").half() for shape in [(4000, 4104), (4104, 4096)])
+    text = "(float16[4000, 4104] a, float16[4104, 4096] b) => (float16[4000, 4096] y) { y = MatMul(a, b) }"
+    found = directrix.load(from_text(text), "cuda").run({"a": a, "b": b})["y"]
+    np.testing.assert_array_equal(found, (a.float() @ b.float()).half().cpu())

@@ -31,8 +31,9 @@ def _dot(builder, a, b, *rest, original=InterpreterBuilder.create_dot):
 
 
 def _assembly(builder, text, constraints, operands, *_):
-    """Apart from the exponential, ours only orders launches and warms the cache."""
-    result = builder.create_exp2(*operands) if text.startswith("ex2") else builder.get_int32(0)
+    """Apart from these, ours only orders launches and warms the cache."""
+    instruction = {"ex2": builder.create_exp2, "mov": lambda value: value}.get(text[:3])
+    result = instruction(*operands) if instruction else builder.get_int32(0)
     return SimpleNamespace(get_result=lambda _: result)
 
 

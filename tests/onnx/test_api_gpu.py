@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from gpus import assert_doubles_after_queued_work, keep_busy, needs_gpu
 from onnx_models import from_text, normal
 
 import directrix
 
-pytestmark = pytest.mark.skipif(len(directrix.devices()) < 2, reason="needs an NVIDIA GPU")
+pytestmark = needs_gpu
 
 X, W = normal(0, 1000), normal(1, 1000)
 BETWEEN = from_text("(float[n] x) => (float[n] y) { a = Neg(x) [mine] b = custom.Op(a, w) y = Abs(b) }", w=W)
@@ -49,7 +50,7 @@ def test_a_kernel_in_torch_is_waited_for(uses_our_stream, torch):
     def slow_sum(a, w, *, context):
         stream = torch.cuda.ExternalStream(context.stream) if uses_our_stream else torch.cuda.current_stream()
         with torch.cuda.stream(stream):
-            torch.cuda._sleep(20_000_000)
+            keep_busy(torch)
             return torch.from_dlpack(a) + torch.from_dlpack(w)
 
     model = directrix.load(BETWEEN, "cuda", operators=registry_with(slow_sum))
@@ -88,34 +89,13 @@ def test_a_failing_device_kernel_leaves_the_context_usable():
     np.testing.assert_array_equal(context["y"], abs(X))
 
 
-def test_a_staged_model_uses_torch_tensors_in_stream_order(torch):
-    registry = directrix.OperatorRegistry()
-    registry.kernel("custom", "Op")(lambda x: x * 2)
-    text = "(float[n] x) => (float[n] y) { a = custom.Op(x) y = Neg(a) }"
-    context = directrix.load(from_text(text), "cuda", operators=registry).context()
-    x, y = torch.zeros(2, 1024, device="cuda")
-    context.bind("x", x)
-    context.bind("y", y)
-    torch.cuda.synchronize()
-    for value in range(1, 4):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(20_000_000)
-            x.fill_(value)
-            context.evaluate()
-        assert y.tolist() == [-2 * value] * 1024
-
-
 def test_io_binding_on_the_gpu(torch):
     model = from_text("(float[n] x) => (float[n] y) { y = Add(x, x) }").SerializeToString()
     session = directrix.InferenceSession(model, providers=["DmlExecutionProvider"])
     binding, (x, y) = session.io_binding(), torch.zeros(2, 1024, device="cuda")
     binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data_ptr())
     binding.bind_output("y", "cuda", 0, np.float32, y.shape, y.data_ptr())
-    for value in range(1, 4):
-        torch.cuda._sleep(20_000_000)
-        x.fill_(value)
-        session.run_with_iobinding(binding)
-        assert y.tolist() == [2 * value] * 1024
+    assert_doubles_after_queued_work(torch, x, y, lambda: session.run_with_iobinding(binding))
 
     source = directrix.OrtValue.ortvalue_from_numpy(X, "dml", 0)
     binding.bind_ortvalue_input("x", source)

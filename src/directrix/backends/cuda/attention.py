@@ -17,7 +17,7 @@ from ...ir.loops import Contract, Looping, Reduce, monoid
 from ...ir.scalar import Apply, Const, Scalar
 from .expressions import Emitter
 from .instructions import EXP2, uncast
-from .products import TiledKernel, problem_of
+from .tiled import TiledKernel, problem_of
 from .tiles import attention_tile
 
 
@@ -65,13 +65,14 @@ class AttentionKernel(TiledKernel):
         (tap, key), (height, width, depth, *_) = product.axes, self.tile
         emitter.widest = depth
         sums = emitter.let(f"tl.zeros({[height, width]}, tl.float32)")
-        emitter.place(tap, emitter.let(f"tl.full([], 0, {emitter.index_type})"))
+        emitter.place(tap, "0")
         if softmax := _softmax(self.kernel.product):
             return self._in_one_pass(emitter, product, softmax, sums)
         emitter.hoist((product.left, product.right))
         with emitter.loop(ceil_div(key.extent, depth)) as piece:
             weights = emitter.operand(product.left, key, piece, (height, depth), "columns")
             emitter.dot(product, weights, emitter.operand(product.right, key, piece, (depth, width), "rows"), sums)
+            emitter.finish_dot(product, sums)
         return sums
 
     def _in_one_pass(self, emitter: Emitter, product: Contract, softmax: _Softmax, sums: str) -> str:

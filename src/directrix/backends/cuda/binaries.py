@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..device import Progress
 from ..host import available_processors
-from .target import SHARED_KILOBYTES
+from .target import ALIGNMENT, SHARED_KILOBYTES
 
 if TYPE_CHECKING:
     from .source import KernelSource
@@ -52,7 +52,7 @@ def _compile(sources: Iterable[KernelSource], capability: int) -> Generator[Bina
         for number, source in enumerate(sources):
             function = import_kernel(source, Path(folder, f"kernel{number}.py"))
             pointers = [at for at, kind in enumerate(source.parameters.values()) if kind.startswith("*")]
-            aligned = {(at,): [["tt.divisibility", 16]] for at in pointers}
+            aligned = {(at,): [["tt.divisibility", ALIGNMENT]] for at in pointers}
             # Only compiling tells how much shared memory a kernel takes.
             for stages in range(source.stages, 0, -1):
                 compiled = triton.compile(

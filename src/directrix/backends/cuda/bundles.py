@@ -13,6 +13,7 @@ from ...ir.kernel import Kernel, Plan, Step
 from ...ir.loops import Looping
 from ...passes.inline import contains
 from .attention import AttentionKernel
+from .checks import spread_check
 from .nests import NestKernel
 from .products import ProductKernel, as_sibling, without_idle_round
 from .schedule import Schedule
@@ -62,7 +63,7 @@ def scheduled(kernels: Sequence[Kernel], capability: int, is_large: bool) -> Bun
 def bundled(plan: Plan, steps: Iterable[Step]) -> list[Any]:
     """`steps`, with each run of kernels that can start together as a list."""
     found: list[Any] = []
-    for step in steps:
+    for step in (spread_check(each) if isinstance(each, Kernel) else each for each in steps):
         run = found[-1] if found and isinstance(found[-1], list) else []
         if not isinstance(step, Kernel):
             found.append(step)

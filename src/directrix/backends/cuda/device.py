@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ...ir.errors import Error
 from ..arrays import CUDA
 from ..device import Memory
 from .binaries import Binary
-from .driver import checked, cuda, initialize, release_with
+from .driver import checked, cuda, enter, initialize, release_with
 from .function import Function
 from .launcher import LoadedCode
 from .pool import Pool
@@ -24,26 +25,29 @@ class CudaDevice:
         initialize()
         if number >= (count := checked(cuda.cuDeviceGetCount())):
             raise Error(f"there is no cuda:{number}; this machine has {count} GPU{'s' * (count != 1)}")
-        handle = checked(cuda.cuDeviceGet(number))
-        attributes = cuda.CUdevice_attribute
-        major = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle))
-        minor = checked(cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
-        self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
-        self._multiprocessors = checked(
-            cuda.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
+        self._handle = checked(cuda.cuDeviceGet(number))
+        major, minor, self._multiprocessors = (
+            checked(
+                cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle)
+            )
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
+        self.name, self.target = f"cuda:{number}", CudaTarget(10 * major + minor)
         self.dlpack = (CUDA, number)
-        model = checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode()
+        model = checked(cuda.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
         self.description = f"{model}, compute capability {major}.{minor}"
-        # The primary context is the one that PyTorch, CuPy and JAX use too.
-        self.context = checked(cuda.cuDevicePrimaryCtxRetain(handle))
-        self._pool = Pool(self.context)
 
-    def _enter(self) -> None:
-        checked(cuda.cuCtxSetCurrent(self.context))
+    @cached_property
+    def context(self) -> Any:
+        """The one that PyTorch, CuPy and JAX use too. It takes memory, so a GPU that is only listed gets none."""
+        return checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self.context)
 
     def load(self, code: tuple[Sequence[Binary], str]) -> LoadedCode:
-        self._enter()
+        enter(self.context)
         loaded = LoadedCode(code[1])
         for binary in code[0]:
             module = checked(cuda.cuModuleLoadData(binary.image))
@@ -53,7 +57,7 @@ class CudaDevice:
         return loaded
 
     def allocate(self, nbytes: int) -> Memory:
-        self._enter()
+        enter(self.context)
         return self._pool.allocate(nbytes)
 
     def hold(self, array: np.ndarray) -> Memory:
@@ -62,15 +66,15 @@ class CudaDevice:
         return memory
 
     def read(self, address: int, array: np.ndarray) -> None:
-        self._enter()
+        enter(self.context)
         checked(cuda.cuMemcpyDtoH(array.ctypes.data, address, array.nbytes))
 
     def write(self, address: int, array: np.ndarray) -> None:
-        self._enter()
+        enter(self.context)
         checked(cuda.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes))
         # The copy may still be in flight, and queues do not wait for the default stream.
         checked(cuda.cuStreamSynchronize(0))
 
     def queue(self, threads: int) -> CudaQueue:
-        self._enter()
+        enter(self.context)
         return CudaQueue(self.context)

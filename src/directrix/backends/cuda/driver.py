@@ -13,12 +13,19 @@ from ...ir.dtypes import DType
 from ...ir.errors import Error
 from ..arrays import view_at
 
+_REASONS = {
+    cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY: "the GPU is out of memory",
+    cuda.CUresult.CUDA_ERROR_NO_DEVICE: "the NVIDIA driver found no GPU",
+    cuda.CUresult.CUDA_ERROR_NOT_INITIALIZED: (
+        "CUDA does not survive a fork, and this process was forked from one that had used it; "
+        "start workers with 'spawn', or leave the GPU alone until after the fork"
+    ),
+}
+
 
 def checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
-        if result[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise Error("the GPU is out of memory")
-        raise Error(f"the CUDA driver failed with {result[0].name}")
+        raise Error(_REASONS.get(result[0]) or f"the CUDA driver failed with {result[0].name}")
     return result[1] if len(result) > 1 else None
 
 
@@ -27,9 +34,12 @@ def initialize() -> None:
         status = cuda.cuInit(0)
     except Exception as error:  # The bindings raise several kinds when the library is missing.
         raise Error("CUDA needs the NVIDIA driver, and its library was not found") from error
-    if status[0] == cuda.CUresult.CUDA_ERROR_NO_DEVICE:
-        raise Error("the NVIDIA driver found no GPU")
     checked(status)
+
+
+def enter(context: Any) -> None:
+    """Comes before any use of the driver, and of pinned memory, which a forked child must not touch."""
+    checked(cuda.cuCtxSetCurrent(context))
 
 
 def release_with(owner: object, context: Any, release: Callable[[Any], Any], handle: Any) -> None:

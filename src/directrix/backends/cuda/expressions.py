@@ -1,20 +1,15 @@
-"""Emits scalar expressions as Triton source.
-
-Every value is a scalar or a two-dimensional block. An axis that runs along a block's rows is bound to a column of
-positions, and one along its columns to a row, so broadcasting gives each expression the shape it needs.
-"""
+"""Emits scalar expressions as Triton source."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 from ...ir.dtypes import DType
 from ...ir.errors import CompilerFault
-from ...ir.expr import free, substitute_all
-from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, least, nonnegative, typical
+from ...ir.expr import substitute_all
+from ...ir.index import Axis, Binary, Greatest, Least, Quotient, Size, ceil_div, nonnegative
 from ...ir.kernel import Buffer, Read, Store
 from ...ir.loops import Combiner, Contract, Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, const
@@ -22,8 +17,9 @@ from ...passes.inline import contains
 from ...passes.legalize import legalized
 from ...passes.mathlib.floats import round_to_even
 from ...passes.nest import flatten_axes
-from ..evaluator import Evaluator
-from .instructions import Instruction
+from .instructions import OPAQUE, Instruction
+from .tiles import SMALLEST_DOT, dot_side, power_of_two
+from .writer import Spread, Writer
 
 _TEMPLATES = {
     "add": "{} + {}",
@@ -55,8 +51,6 @@ _FLOAT_TEMPLATES = {
     DType.FLOAT64: {"div": "{} / {}", "sqrt": "tl.sqrt({})", "neg": "{} * -1.0"},
 }
 
-
-SMALLEST_DOT = 16
 _RUN = 256
 
 
@@ -64,122 +58,12 @@ def triton_type(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
 
 
-def power_of_two(size: Size) -> int:
-    return 1 << max(typical(size) - 1, 0).bit_length()
-
-
-class Spread(NamedTuple):
-    """How a variable lies in a block, and which of its positions are real."""
-
-    rows: int = 1
-    columns: int = 1
-    mask: str | None = None
-
-
-class Emitter(Evaluator[str]):
-    """`widest` is the most columns that a reduction may spread over."""
-
-    def __init__(self, is_narrow: bool, widest: int = 1) -> None:
-        super().__init__()
-        self.index_type, self.widest = "tl.int32" if is_narrow else "tl.int64", widest
-        self.lines: list[str] = []
+class Emitter(Writer):
+    def __init__(self, is_narrow: bool) -> None:
+        super().__init__(is_narrow)
+        self.widest = 1  # The most columns that a reduction may spread over.
         self.helpers: dict[Combiner, list[str]] = {}
         self.names: dict[Any, str] = {}  # Of buffers and descriptors.
-        self.unrolls = False
-        self.is_early = False  # Whether the kernel before this one may still be running.
-        self._numbers, self._indent = itertools.count(), 1
-
-    def do(self, statement: str) -> None:
-        self.lines.append("    " * self._indent + statement)
-
-    def let(self, text: str) -> str:
-        name = f"v{next(self._numbers)}"
-        self.do(f"{name} = {text}")
-        return name
-
-    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
-        for name, value in zip(names, [self.let(value) for value in values], strict=True):
-            self.do(f"{name} = {value}")
-
-    def wait(self) -> None:
-        """From here on, the kernel may touch what earlier kernels touch."""
-        if self.is_early:
-            self.do("take_turn()")
-        self.is_early = False
-
-    @contextmanager
-    def under(self, heading: str) -> Iterator[None]:
-        self.wait()
-        self.do(heading)
-        self._indent += 1
-        with self.scope({}):
-            yield
-        self._indent -= 1
-
-    @contextmanager
-    def loop(self, count: Size) -> Iterator[str]:
-        if count == 1:
-            with self.scope({}):
-                yield self.let(f"tl.full([], 0, {self.index_type})")
-            return
-        index = f"v{next(self._numbers)}"
-        function = "tl.static_range" if self.unrolls and isinstance(count, int) else "range"
-        with self.under(f"for {index} in {function}({self(count)}):"):
-            yield self.let(f"tl.cast({index}, {self.index_type})")
-
-    @contextmanager
-    def accumulating(
-        self, count: Size, state: list[str], combiner: Combiner, run: int | None
-    ) -> Iterator[tuple[str, list[str]]]:
-        """A loop, and what its body adds to. Every `run` rounds that is emptied into `state`, so errors stay small."""
-        if run is None or nonnegative(2 * run - count):
-            with self.loop(count) as index:
-                yield index, state
-            return
-        outer = Axis(ceil_div(count, run))
-        with self.loop(outer.extent) as number:
-            self.place(outer, number)
-            partial = [self.let(f"tl.zeros_like({value})") for value in state]
-            with self.loop(least(count - outer * run, run)) as index:
-                yield self.let(f"{number} * {run} + {index}"), partial
-            self.assign(state, self.combine(combiner, state, partial))
-
-    def spread(self, axis: Axis, block: str, rows: int = 1, columns: int = 1) -> None:
-        """Binds `axis` to its positions in the block with that number."""
-        length = rows * columns
-        shape = "[:, None]" if columns == 1 else "[None, :]"
-        positions = self.let(f"{block} * {length} + tl.arange(0, {length}){shape}.to({self.index_type})")
-        mask = None if axis.extent % length == 0 else self.let(f"{positions} < {self(axis.extent)}")
-        self.bind({axis: positions})
-        self.known[Spread, axis] = Spread(rows, columns, mask)
-
-    def place(self, axis: Axis, position: str) -> None:
-        """Binds `axis` to one position."""
-        self.bind({axis: position})
-
-    def _spreads_of(self, *exprs: Any) -> list[Spread]:
-        variables = sorted(free(*exprs), key=lambda variable: variable.serial)
-        return [self.known[Spread, variable] for variable in variables if (Spread, variable) in self.known]
-
-    def shape(self, *exprs: Any) -> tuple[int, int]:
-        spreads = [Spread(), *self._spreads_of(*exprs)]
-        return max(spread.rows for spread in spreads), max(spread.columns for spread in spreads)
-
-    def mask(self, *exprs: Any, when: Scalar = TRUE) -> str | None:
-        parts = [spread.mask for spread in self._spreads_of(*exprs, when)] + [None if when is TRUE else self(when)]
-        return " & ".join(dict.fromkeys(filter(None, parts))) or None
-
-    def filled(self, value: str, shape: tuple[int, int]) -> str:
-        return self.let(f"tl.broadcast_to({value}, {list(shape)})")
-
-    def integer(self, number: int) -> str:
-        return f"({number})" if number < 0 else str(number)
-
-    def add(self, a: str, b: str) -> str:
-        return self.let(f"{a} + {b}")
-
-    def multiply(self, a: str, b: str) -> str:
-        return self.let(f"{a} * {b}")
 
     def emit(self, expr: Any) -> Any:
         match expr:
@@ -195,7 +79,7 @@ class Emitter(Evaluator[str]):
             case Instruction(template, operands):
                 return self.let(template.format(*map(self, operands)))
             case Binary():
-                return self._index(expr)
+                return self._binary(expr)
             case FromIndex(index):
                 return self.let(f"{self(index)}.to(tl.int64)")
             case Lookup(value):
@@ -221,7 +105,7 @@ class Emitter(Evaluator[str]):
         bits = int(constant.array.view(dtype.signed.numpy))
         return f"tl.full([], {bits}, {triton_type(dtype.signed)}).to({triton_type(dtype)}, bitcast=True)"
 
-    def _index(self, expr: Binary) -> str:
+    def _binary(self, expr: Binary) -> str:
         a, b = self(expr.left), self(expr.right)
         if isinstance(expr, Least | Greatest):
             return self.let(f"tl.{'minimum' if isinstance(expr, Least) else 'maximum'}({a}, {b})")
@@ -308,10 +192,20 @@ class Emitter(Evaluator[str]):
         precision = ', input_precision="tf32x3"' if product.left.dtype is DType.FLOAT32 else ""
         self.do(f"{sums} = tl.dot({left}, {right}, {sums}{precision}, out_dtype={triton_type(product.dtype)})")
 
+    def finish_dot(self, product: Contract, sums: str) -> None:
+        """Keeps a product whose left operand is computed from running on into its loop's next round.
+
+        Hopper reads such an operand from registers while the program goes on, and the assembler then reuses them too
+        early. A use of the sums makes Triton wait.
+        """
+        is_loaded = isinstance(product.left, Read) and product.axes[-1] in product.left.free
+        if not is_loaded or self.shape(product.left)[0] == 1:
+            self.do(f"{sums} = {OPAQUE.format(sums)}")
+
     def queries(self, scores: Contract) -> str:
         """The whole left operand of attention's first product."""
         if (key := (Contract, scores.left)) not in self.known:
-            shape = self.shape(scores.left)[0], max(power_of_two(scores.axes[0].extent), SMALLEST_DOT)
+            shape = self.shape(scores.left)[0], dot_side(scores.axes[0].extent)
             self.known[key] = self.operand(scores.left, scores.axes[0], "0", shape, "columns")
         return self.known[key]
 
@@ -322,7 +216,7 @@ class Emitter(Evaluator[str]):
         if not is_matrix or product.left.dtype is not product.right.dtype or product.dtype is not DType.FLOAT32:
             return self(*legalized([product.as_reduce()]))
         (depth,), sums = product.axes, self.let(f"tl.zeros({[rows, columns]}, tl.float32)")
-        keys = self.operand(product.right, depth, "0", (max(power_of_two(depth.extent), SMALLEST_DOT), columns), "rows")
+        keys = self.operand(product.right, depth, "0", (dot_side(depth.extent), columns), "rows")
         self.dot(product, self.queries(product), keys, sums)
         return [sums]
 
@@ -330,14 +224,16 @@ class Emitter(Evaluator[str]):
         shape, mask = self.shape(fold), self.mask(fold)
         state = [self.filled(self(value), shape) for value in fold.initial]
         self.hoist((*fold.following, fold.proceed))
-        turn, going = self.let(f"tl.full([], 0, {self.index_type})"), self.let("tl.full([], 1, tl.int32)")
+        turn, going = self.index("0"), self.let("tl.full([], 1, tl.int32)")
         with self.under(f"while ({turn} < {self(fold.axis.extent)}) & ({going} != 0):"):
             self.bind(dict(zip(fold.state, state, strict=True)))
             self.place(fold.axis, turn)
             self.known.update({(Spread, variable): Spread(*shape, mask) for variable in fold.state})
-            active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
-            following = [
-                f"tl.where({active}, {self(new)}, {old})" for new, old in zip(fold.following, state, strict=True)
-            ]
-            self.assign([*state, turn, going], [*following, f"{turn} + 1", f"tl.max({active}.to(tl.int32))"])
+            following, goes_on = [self.filled(self(value), shape) for value in fold.following], going
+            # Finding out whether any element is still active takes a barrier.
+            if fold.proceed is not TRUE:
+                active = self.filled(self(fold.proceed) + (f" & {mask}" if mask else ""), shape)
+                following = [f"tl.where({active}, {new}, {old})" for new, old in zip(following, state, strict=True)]
+                goes_on = f"tl.max({active}.to(tl.int32))"
+            self.assign([*state, turn, going], [*following, f"{turn} + 1", goes_on])
         return state

@@ -9,7 +9,7 @@ from typing import Any
 
 from .binaries import Binary
 from .driver import checked, cuda
-from .target import SHARED_KILOBYTES
+from .target import HOPPER, SHARED_KILOBYTES
 
 _Shape = tuple[int, ...]
 _LIGHT, _MOST_SPREAD = 5000, 3
@@ -35,13 +35,6 @@ def _tensor_map(address: int, shape: _Shape, strides: _Shape, block: _Shape, swi
     )
 
 
-def _overlapping() -> Any:
-    attribute = cuda.CUlaunchAttribute()
-    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    return attribute
-
-
 class Function:
     """From compute capability 9.0, a kernel in a graph starts while the one ahead runs, and waits for that itself.
 
@@ -51,12 +44,12 @@ class Function:
 
     def __init__(self, handle: Any, binary: Binary, capability: int, multiprocessors: int) -> None:
         self._handle, self._binary, self._multiprocessors = handle, binary, multiprocessors
-        self._attributes = [_overlapping()] if capability >= 90 else []
-        self._most_shared, names = SHARED_KILOBYTES[capability] << 10, cuda.CUfunction_attribute
+        self.overlaps, self._most_shared = capability >= HOPPER, SHARED_KILOBYTES[capability] << 10
+        names = cuda.CUfunction_attribute
         checked(
             cuda.cuFuncSetAttribute(handle, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self._most_shared)
         )
-        if self._attributes:
+        if self.overlaps:
             checked(cuda.cuFuncSetAttribute(handle, names.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100))
 
     def _padded(self, shared: int, programs: int) -> int:
@@ -75,23 +68,23 @@ class Function:
                 values.append(argument)
         return values
 
-    def launch(self, stream: Any, programs: int, arguments: Sequence[Any], in_graph: bool) -> None:
-        _, threads, shared, blocks = self._binary
+    def _packed(self, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         # Triton's kernels take two more pointers, to scratch memory that ours do not use.
-        values = (*(self._expanded(arguments) if blocks else arguments), 0, 0)
+        values = (*(self._expanded(arguments) if self._binary.blocks else arguments), 0, 0)
         # The driver copies only as many bytes of an integer as the kernel declares.
-        types = tuple(ctypes.c_longlong if type(value) is int else None for value in values)
-        if not (in_graph and self._attributes):
-            return checked(
-                cuda.cuLaunchKernel(self._handle, programs, 1, 1, threads, 1, 1, shared, stream, (values, types), 0)
-            )
-        launch = cuda.CUlaunchConfig()
-        launch.gridDimX, launch.blockDimX, launch.sharedMemBytes, launch.hStream = (
-            programs,
-            threads,
-            self._padded(shared, programs),
-            stream,
+        return values, tuple(ctypes.c_longlong if type(value) is int else None for value in values)
+
+    def launch(self, stream: Any, programs: int, arguments: Sequence[Any]) -> None:
+        _, threads, shared, _ = self._binary
+        checked(
+            cuda.cuLaunchKernel(self._handle, programs, 1, 1, threads, 1, 1, shared, stream, self._packed(arguments), 0)
         )
-        launch.gridDimY = launch.gridDimZ = launch.blockDimY = launch.blockDimZ = 1
-        launch.attrs, launch.numAttrs = self._attributes, 1
-        checked(cuda.cuLaunchKernelEx(launch, self._handle, (values, types), 0))
+
+    def add_to(self, graph: Any, programs: int, arguments: Sequence[Any]) -> Any:
+        """The new node."""
+        _, threads, shared, _ = self._binary
+        node, packed = cuda.CUDA_KERNEL_NODE_PARAMS(), self._packed(arguments)
+        node.func, node.gridDimX, node.blockDimX, node.kernelParams = self._handle, programs, threads, packed
+        node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+        node.sharedMemBytes = self._padded(shared, programs) if self.overlaps else shared
+        return checked(cuda.cuGraphAddKernelNode(graph, None, 0, node))

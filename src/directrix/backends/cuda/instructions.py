@@ -36,6 +36,8 @@ class Instruction(Scalar):
 
 # Triton's own spends three more instructions on subnormal results.
 EXP2 = 'tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [{}], tl.float32, True, 1)'
+# The same 32 bits, but Triton cannot tell.
+OPAQUE = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [{0}], {0}.dtype, True, 1)'
 
 
 def _exp(x: Scalar) -> Scalar:

@@ -10,15 +10,14 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections import OrderedDict
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..device import CANCELLED
-from .driver import checked, cuda, release_with
+from .driver import checked, cuda, enter
 from .function import Function
-from .pool import capturing
+from .graphs import Graph, Launch
 
 _GRAPHS_KEPT, _FRAMES_REMEMBERED = 64, 1024
 _MOST_GRAPH_NODES = 10_000
@@ -35,28 +34,21 @@ class _Cancelled(Exception):
     pass
 
 
-class _Graph:
-    def __init__(self, context: Any, captured: Any) -> None:
-        try:
-            self.handle = checked(cuda.cuGraphInstantiate(captured, 0))
-        finally:
-            cuda.cuGraphDestroy(captured)
-        release_with(self, context, cuda.cuGraphExecDestroy, self.handle)
-
-
 class Launcher:
-    def __init__(self, context: Any, stream: Any, code: LoadedCode, segment: int, frame: np.ndarray) -> None:
+    def __init__(
+        self, context: Any, stream: Any, code: LoadedCode, segment: int, frame: np.ndarray, status: memoryview
+    ) -> None:
         self._context, self._stream, self._code, self._frame = context, stream, code, frame
-        self._segment = code.segments[f"segment{segment}"]
-        self._graphs: OrderedDict[bytes, _Graph] = OrderedDict()
+        self._segment, self._status = code.segments[f"segment{segment}"], status
+        self._graphs: OrderedDict[bytes, Graph] = OrderedDict()
         self._seen: set[bytes] = set()
         self._launches, self._is_static = 0, True
 
-    def _launch(self, number: int, programs: int, *arguments: Any, in_graph: bool = False) -> None:
+    def _launch(self, number: int, programs: int, *arguments: Any) -> None:
         if self._frame[CANCELLED]:
             raise _Cancelled
         if programs > 0:
-            self._code.functions[number].launch(self._stream, programs, arguments, in_graph)
+            self._code.functions[number].launch(self._stream, programs, arguments)
             self._launches += 1
 
     def _flag(self, address: int) -> bool:
@@ -65,26 +57,28 @@ class Launcher:
         checked(cuda.cuStreamSynchronize(self._stream))
         return bool(flag.value) and not self._frame[CANCELLED]
 
-    def _capture(self) -> _Graph:
-        checked(cuda.cuStreamBeginCapture(self._stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        try:
-            self._segment(self._frame.tolist(), partial(self._launch, in_graph=True), self._flag)
-        finally:
-            captured = cuda.cuStreamEndCapture(self._stream)
-        return _Graph(self._context, checked(captured))
+    def _graph(self) -> Graph:
+        launches: list[Launch] = []
+
+        def record(number: int, programs: int, *arguments: Any) -> None:
+            if programs > 0:
+                launches.append((self._code.functions[number], programs, arguments))
+
+        self._segment(self._frame.tolist(), record, None)
+        return Graph(self._context, launches)
 
     def __call__(self) -> None:
-        checked(cuda.cuCtxSetCurrent(self._context))
+        enter(self._context)
+        self._status[0] = 0
         key = self._frame.tobytes()
         with contextlib.suppress(_Cancelled):
             if key in self._seen and key not in self._graphs:
-                with capturing:
-                    self._graphs[key] = self._capture()
+                self._graphs[key] = self._graph()
                 if len(self._graphs) > _GRAPHS_KEPT:
                     self._seen.discard(self._graphs.popitem(last=False)[0])
             if (graph := self._graphs.get(key)) is not None:
                 self._graphs.move_to_end(key)
-                return checked(cuda.cuGraphLaunch(graph.handle, self._stream))
+                return graph.launch(self._stream)
             self._launches, self._is_static = 0, True
             self._segment(self._frame.tolist(), self._launch, self._flag)
             if self._is_static and 1 < self._launches <= _MOST_GRAPH_NODES:

@@ -17,6 +17,7 @@ from ..frame import FrameLayout
 from .bundles import Bundle, bundled, scheduled
 from .schedule import Descriptor
 from .source import KernelSource, source_of
+from .target import ALIGNMENT, HOPPER
 from .tiles import MULTIPROCESSORS
 
 _NARROW_LIMIT = 1 << 30
@@ -60,7 +61,7 @@ def _weights(kernels: list[Kernel]) -> list[Buffer]:
     """The constants that they read whole, and that the cache can hold."""
     reads = (read for kernel in kernels for read in kernel.reads if not contains([read.offset], Lookup))
     constants = dict.fromkeys(read.buffer for read in reads if read.buffer.contents is not None)
-    fitting = (buffer for buffer in constants if 16 <= _bytes(buffer) <= _LARGEST_PREFETCH)
+    fitting = (buffer for buffer in constants if ALIGNMENT <= _bytes(buffer) <= _LARGEST_PREFETCH)
     return sorted(fitting, key=_bytes)[-_MOST_PREFETCHES:]
 
 
@@ -94,7 +95,7 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
         if numbers.setdefault(key, len(numbers)) == len(sources):
             sources.append(source_of(bundle, len(wanted), capability, is_narrow))
         *ends, programs = map(frame.formula, itertools.accumulate(schedule.programs for schedule in bundle))
-        arguments = [*(f"{address(buffer)}, {_bytes(buffer) // 16 * 16}" for buffer in wanted), *ends]
+        arguments = [*(f"{address(buffer)}, {_bytes(buffer) // ALIGNMENT * ALIGNMENT}" for buffer in wanted), *ends]
         arguments += (spelled(argument) for schedule in bundle for argument in schedule.arguments)
         return f"launch({numbers[key]}, {programs}, {', '.join(arguments)})"
 
@@ -115,7 +116,7 @@ def generate(plan: Plan, frame: FrameLayout, capability: int) -> tuple[list[Kern
         for step, following in itertools.zip_longest(steps, steps[1:]):
             if isinstance(step, list):
                 yield from launches(
-                    step, _weights(following) if capability >= 90 and isinstance(following, list) else []
+                    step, _weights(following) if capability >= HOPPER and isinstance(following, list) else []
                 )
             elif isinstance(step, Choose):
                 yield from (f"if flag({address(step.condition)}):", *body(step.if_true), "else:", *body(step.if_false))

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from ...ir.expr import substitute_all
 from ...ir.index import Size, ceil_div, nonnegative, points, slope, typical
 from ...ir.kernel import Kernel
-from ...ir.loops import Reduce, Scan
+from ...ir.loops import Fold, Reduce, Scan
 from ...passes.nest import flatten_axes
-from .expressions import Emitter, power_of_two
+from .expressions import Emitter
 from .schedule import Schedule, outer_reads
+from .tiles import power_of_two
 
 _BLOCK = 1024  # Elements.
 _WIDEST = 4096
@@ -19,6 +20,7 @@ _LARGEST_WINDOW, _SIMPLE = 81, 64  # Points, and expressions.
 _LONG_LOOP = 1024
 _LARGE_GRID = 1 << 21
 _WARP_ROWS = 512, 1024
+_LONGEST_HELD = 1 << 15  # Half of a multiprocessor's registers.
 
 
 class _Block(NamedTuple):
@@ -34,11 +36,17 @@ def _block(kernel: Kernel) -> _Block:
     longest = max((power_of_two(points(axes)) for axes in loops), default=1)
     count = typical(points(kernel.grid))
     runs_along_memory = any(slope(read.offset, axes[-1]) == 1 for axes in loops for read in kernel.reads)
+    if not loops and any(isinstance(expr, Fold) for expr in kernel.subexpressions):
+        # Each round waits for memory, and the block for its slowest point.
+        return _Block(128, 1, 4)
     if not loops and count >= _LARGE_GRID:
         return _Block(2 * _BLOCK, 1, 4)
     if runs_along_memory and longest in _WARP_ROWS:
         # Among many rows, a warp that has one to itself reduces it with no barrier.
         return _Block(2, longest, 2) if count >= 8 * _ENOUGH_PROGRAMS else _Block(1, longest, 4)
+    if runs_along_memory and longest > _WIDEST and kernel.inner and not kernel.ordered:
+        # A row that stays in registers is read once, however many reductions it takes.
+        return _Block(1, longest if longest <= _LONGEST_HELD else 2 * _WIDEST, min(longest // 512, 32))
 
     # Over many rows, a window is best unrolled, with vectors along the rows.
     is_window = len(loops) == 1 and not kernel.inner and nonnegative(_LARGEST_WINDOW - points(loops[0]))

@@ -12,9 +12,6 @@ from .driver import DeviceMemory, checked, cuda
 
 _LARGEST_BLOCK, _MOST_KEPT = 1 << 26, 1 << 28
 
-# Waiting for the whole GPU would break a capture on another thread.
-capturing = threading.Lock()
-
 
 class _Loan:
     def __init__(self, block: DeviceMemory, nbytes: int) -> None:
@@ -41,8 +38,7 @@ class Pool:
     def _collect(self) -> None:
         """Another library may still have work queued on what it has let go of."""
         blocks = [self._returned.pop() for _ in range(len(self._returned))]
-        with capturing:
-            checked(cuda.cuCtxSynchronize())
+        checked(cuda.cuCtxSynchronize())
         if sum(size * len(idle) for size, idle in self._idle.items()) > _MOST_KEPT:
             self._idle.clear()
         for block in blocks:

@@ -1,44 +1,25 @@
-"""Matrix products and convolutions, as implicit GEMM on the tensor cores with the epilogue on the accumulator."""
+"""Matrix products and convolutions, as implicit GEMM on the tensor cores."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-from ...ir.expr import rewrite, substitute, substitute_all, walk
-from ...ir.index import Axis, Size, ceil_div, points, typical, unflatten, volume
+from ...ir.expr import rewrite, substitute_all, walk
+from ...ir.index import Axis, ceil_div, points
 from ...ir.kernel import Kernel, Read, Store
 from ...ir.loops import Contract, monoid
 from ...ir.scalar import TRUE
 from ...passes.nest import flatten_axes
 from .expressions import Emitter, triton_type
-from .schedule import Descriptor, Schedule, outer_reads
-from .tiles import Problem, Tile, product_tile, rows_in_full_rounds
+from .schedule import Descriptor
+from .target import HOPPER
+from .tiled import TiledKernel, problem_of
+from .tiles import Problem, product_tile, rows_in_full_rounds, widened
 
 _RUN_DEPTH = 4096
-_SMALL_TILE = 128 * 64
-_FEW_ROWS, _MANY_ROWS = 128, 4096
-_CACHED_BYTES, _GROUP = 1 << 24, 8
 _SHORT_RUN = 128  # Bytes.
-
-
-def problem_of(kernel: Kernel, is_large: bool) -> Problem:
-    """Symbolic sizes are guessed, for a small call or a large one."""
-    assert kernel.product is not None
-    batch, rows, columns, taps, depth = (axis.extent for axis in kernel.grid + kernel.product.axes)
-
-    def guess(size: Size, fewest: int) -> int:
-        if isinstance(size, int):
-            return size
-        return max(typical(size) if is_large else substitute(size, dict.fromkeys(size.free, 1)), fewest)
-
-    many_rows = _MANY_ROWS if is_large and batch == 1 else _FEW_ROWS
-    sizes = guess(batch, 1), guess(rows, many_rows), guess(columns, _FEW_ROWS), guess(taps, 1), guess(depth, _FEW_ROWS)
-    return Problem(*sizes, kernel.product.left.dtype)
 
 
 def _without_taps(kernel: Kernel) -> Kernel:
@@ -53,12 +34,17 @@ def _without_taps(kernel: Kernel) -> Kernel:
     return kernel.with_expressions(rewrite(kernel.expressions(), {product: whole}.get))
 
 
+def _together(kernel: Kernel, siblings: int, is_large: bool) -> Problem:
+    problem = problem_of(kernel, is_large)
+    return problem._replace(batch=problem.batch * siblings)
+
+
 def without_idle_round(kernels: list[Kernel]) -> list[list[Kernel]]:
     """Sibling products, whole or as their upper and lower rows."""
     if any(kernel.sizes for kernel in kernels):
         return [kernels]
-    problem = problem_of(_without_taps(kernels[0]), is_large=True)
-    upper = rows_in_full_rounds(problem._replace(batch=problem.batch * len(kernels)))
+    problem = _together(_without_taps(kernels[0]), len(kernels), is_large=True)
+    upper = rows_in_full_rounds(problem)
 
     def part(kernel: Kernel, start: int, count: int) -> Kernel:
         (batch, row, column), own = kernel.grid, Axis(count)
@@ -86,65 +72,6 @@ def as_sibling(first: Kernel, other: Kernel) -> tuple[Store, ...] | None:
     return other.with_expressions(substitute_all(rewrite(other.expressions(), {b: a}.get), axes)).stores
 
 
-class TiledKernel(Schedule):
-    """A program finds one tile of a product, and then runs the stores on it.
-
-    `shares` divides the stores among several products. Each has programs of its own, next to the others'.
-    """
-
-    def __init__(self, kernel: Kernel, tile: Tile, shares: Sequence[int] = ()) -> None:
-        super().__init__(kernel)
-        assert kernel.product is not None
-        self.tile, self.shares = tile, shares or [len(kernel.stores)]
-        self.form = tile, *shares
-        self.warps, self.stages = tile.warps, tile.stages
-        batch, rows, columns = (axis.extent for axis in kernel.grid)
-        down = ceil_div(rows, tile.height)
-        # Where the right operand outgrows the cache, programs take several tiles down before moving across.
-        is_long = typical(columns * points(kernel.product.axes)) * kernel.product.right.dtype.bytes > _CACHED_BYTES
-        group = math.gcd(down, _GROUP) if is_long and isinstance(down, int) else 1
-        self.grid = (batch, down // group, len(self.shares), ceil_div(columns, tile.width), group)
-        self.programs = volume(self.grid)
-        self.targets: list[Descriptor | None] = [None] * len(kernel.stores)
-        # While emitting: where the program's block starts along each axis, and which of the products it is for.
-        self.starts: dict[Axis, str] = {}
-        self.member = "0"
-
-    def sums(self, emitter: Emitter, product: Contract) -> str:
-        raise NotImplementedError
-
-    def corner(self, descriptor: Descriptor) -> str:
-        return f"[{', '.join(f'tl.cast({self.starts[axis]}, tl.int32)' for axis in descriptor.axes)}]"
-
-    def emit(self, emitter: Emitter, program: str) -> None:
-        kernel = self.kernel.with_expressions(self.legal(self.kernel.expressions()))
-        product: Any = kernel.product
-        (batch, row, column), (height, width, *_) = kernel.grid, self.tile
-        number = Axis(volume(self.grid))
-        emitter.place(number, program)
-        at = unflatten(number, self.grid)
-        layer, down, self.member, across = map(emitter, (at[0], at[1] * self.grid[4] + at[4], at[2], at[3]))
-        emitter.place(batch, emitter.let(f"tl.cast({layer}, {emitter.index_type})"))
-        emitter.spread(row, down, rows=height)
-        emitter.spread(column, across, columns=width)
-        self.starts = {batch: layer, row: f"{down} * {height}", column: f"{across} * {width}"}
-        # While there are registers to spare, what the stores need can arrive during the product.
-        if height * width <= _SMALL_TILE:
-            emitter.hoist(read.offset for read in outer_reads((product.left, product.right)))
-            for read in outer_reads(kernel.expressions()):
-                emitter(read)
-        emitter.known[product] = [self.sums(emitter, product)]
-        stores = zip(kernel.stores, self.targets, strict=True)
-        for member, count in enumerate(self.shares):
-            with emitter.under(f"if {self.member} == {member}:") if len(self.shares) > 1 else nullcontext():
-                for store, target in islice(stores, count):
-                    if target:
-                        block = f"{emitter.filled(emitter(store.value), (height, width))}.reshape({list(target.block)})"
-                        emitter.do(f"{emitter.names[target]}.store({self.corner(target)}, {block})")
-                    else:
-                        emitter.store(store, store.offset, store.value, store.when, over=(row, column))
-
-
 class ProductKernel(TiledKernel):
     """One product, or several siblings, such as the projections of attention. They share the code of the main loop."""
 
@@ -152,26 +79,28 @@ class ProductKernel(TiledKernel):
         first, *others = kernels
         stores = first.stores + tuple(store for other in others for store in as_sibling(first, other) or ())
         kernel = _without_taps(replace(first, stores=stores))
-        problem = problem_of(kernel, is_large)
-        tile = product_tile(problem._replace(batch=problem.batch * len(kernels)))
-        super().__init__(kernel, tile, [len(each.stores) for each in kernels])
         product: Any = kernel.product
         (batch, row, column), (tap, depth) = kernel.grid, product.axes
-
-        # With the copy engine, Triton 3.6 gave wrong results when the other operand was computed in registers.
-        is_direct = isinstance(product.left, Read) and isinstance(product.right, Read)
+        problem = _together(kernel, len(kernels), is_large)
+        tile = product_tile(problem)
         # The engine takes no empty array, and a product over no depth still runs.
         has_depth = isinstance(points(product.axes), int)
-        copies = tile.copies and capability == 90 and problem.operand.is_half and is_direct and has_depth
+        copies = tile.copies and capability == HOPPER and problem.operand.is_half and has_depth
+        if copies and not kernel.sizes and isinstance(product.left, Read) and isinstance(product.right, Read):
+            tile = widened(tile, problem)
+        super().__init__(kernel, tile, [len(each.stores) for each in kernels])
 
         def described(access: Any, block: dict[Axis, int]) -> Descriptor | None:
-            is_plain = copies and access.when is TRUE and getattr(access, "previous", None) is None
-            if not is_plain or not access.buffer.dtype.is_float:
+            is_plain = isinstance(access, Read) or (isinstance(access, Store) and access.previous is None)
+            if not (copies and is_plain and access.when is TRUE and access.buffer.dtype.is_float):
                 return None
             return Descriptor.of(access.buffer, access.offset, block)
 
         self.left = described(product.left, {batch: 1, tap: 1, row: tile.height, depth: tile.depth})
-        self.right = described(product.right, {batch: 1, tap: 1, column: tile.width, depth: tile.depth})
+        # Weights are packed along their depth. Another matrix may lie either way.
+        sides = (column, tile.width), (depth, tile.depth)
+        rights = (described(product.right, {batch: 1, tap: 1, **dict(order)}) for order in (sides, sides[::-1]))
+        self.right = next(filter(None, rights), None)
         self.targets = [described(store, {batch: 1, row: tile.height, column: tile.width}) for store in kernel.stores]
         self.other_rights: list[Any] = [other.product.right.buffer for other in others if other.product]
         if self.right:
@@ -200,7 +129,7 @@ class ProductKernel(TiledKernel):
         run = _RUN_DEPTH * (4 if product.left.dtype.is_half else 1) // span if product.dtype.is_float else None
         with emitter.accumulating(step.extent, [sums], monoid("add", product.dtype), run) as (index, (partial,)):
             emitter.place(step, index)
-            emitter.place(tap, emitter.let(f"tl.cast({emitter(step // pieces)}, {emitter.index_type})"))
+            emitter.place(tap, emitter(step // pieces))
             piece = emitter(step % pieces)
             self.starts |= {tap: emitter(tap), depth: f"{piece} * {span}"}
             if self.left:
@@ -208,9 +137,10 @@ class ProductKernel(TiledKernel):
             else:
                 a = emitter.operand(product.left, depth, piece, (height, span), "columns")
             if self.right:
-                b = f"{self._block(emitter, self.right)}.T"
+                b = self._block(emitter, self.right) + (".T" if self.right.axes[-1] is depth else "")
             else:
                 b = emitter.operand(product.right, depth, piece, (span, width), "rows")
             emitter.dot(product, a, b, partial)
+            emitter.finish_dot(product, partial)
         emitter.names = names
         return sums

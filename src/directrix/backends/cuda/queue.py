@@ -10,11 +10,11 @@ import numpy as np
 
 from ..arrays import Array, DeviceArray
 from ..device import Action
-from .driver import DeviceMemory, PinnedMemory, checked, cuda, release_with
+from .driver import DeviceMemory, PinnedMemory, checked, cuda, enter, release_with
 from .launcher import Launcher, LoadedCode
 from .producers import Producer
+from .target import ALIGNMENT
 
-_ALIGNMENT = 16  # What kernels assume of every pointer.
 _CHEAP_TO_COPY = 1 << 24
 
 
@@ -24,9 +24,11 @@ class CudaQueue:
         self._stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
         release_with(self, context, cuda.cuStreamDestroy, self._stream)
         self.stream: int | None = int(self._stream)
-        self._status = PinnedMemory(context, 16)
-        self.status, self.status_address = self._status.bytes.view(np.int64), self._status.address
-        self.status[:] = 0
+        # The runtime gets a copy of what kernels report, so that it touches no pinned memory.
+        self._pinned, self.status = PinnedMemory(context, 16), np.zeros(2, np.int64)
+        self._pinned.bytes[:] = 0
+        self.status_address = self._pinned.address
+        self._reported, self._copied = self._pinned.bytes.view(np.int64).data, self.status.data
         self._scratch: dict[Hashable, Any] = {}
         self._first_addresses: dict[Hashable, int] = {}
         self._arrivals: list[tuple[np.ndarray, np.ndarray]] = []
@@ -38,18 +40,23 @@ class CudaQueue:
     def _wait(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
         checked(cuda.cuStreamSynchronize(self._stream))
+        self._copied[:] = self._reported
         for array, staged in arrivals:
             array[...] = staged
 
     def _memory(self, kind: Any, key: Hashable, nbytes: int) -> Any:
         memory = self._scratch.get((kind, key))
         if memory is None or memory.nbytes < nbytes:
-            checked(cuda.cuCtxSetCurrent(self._context))
+            enter(self._context)
             memory = self._scratch[kind, key] = kind(self._context, nbytes + (min(nbytes, 1 << 26) if memory else 0))
         return memory
 
+    def _stage(self, staged: np.ndarray, array: Any) -> None:
+        enter(self._context)
+        staged[...] = array
+
     def _transfer(self, target: int, source: int, nbytes: int) -> None:
-        checked(cuda.cuCtxSetCurrent(self._context))
+        enter(self._context)
         checked(cuda.cuMemcpyAsync(target, source, nbytes, self._stream))
 
     def _follow_producer(self, array: Any, actions: list[Action]) -> None:
@@ -64,7 +71,7 @@ class CudaQueue:
     def _is_usable_in_place(self, key: Hashable, array: DeviceArray) -> bool:
         """A graph freezes addresses, so a small array that keeps moving is better copied to one that stays."""
         has_moved = self._first_addresses.setdefault(key, array.address) != array.address
-        return array.address % _ALIGNMENT == 0 and not (has_moved and array.nbytes <= _CHEAP_TO_COPY)
+        return array.address % ALIGNMENT == 0 and not (has_moved and array.nbytes <= _CHEAP_TO_COPY)
 
     def _route(self, key: Hashable, array: Array) -> tuple[int, int, np.ndarray | None]:
         """The address that kernels use, the one to copy it from or to, and for a host array its pinned twin."""
@@ -80,7 +87,7 @@ class CudaQueue:
         inner, outer, staged = self._route(key, array)
         self._follow_producer(array, before)
         if staged is not None:
-            before.append(partial(staged.__setitem__, ..., array))
+            before.append(partial(self._stage, staged, array))
         if inner != outer:
             before.append(partial(self._transfer, inner, outer, array.nbytes))
         return inner
@@ -102,4 +109,4 @@ class CudaQueue:
         self._transfer(target.address, source.address, source.nbytes)
 
     def launcher(self, code: LoadedCode, segment: int, frame: np.ndarray) -> Action:
-        return Launcher(self._context, self._stream, code, segment, frame)
+        return Launcher(self._context, self._stream, code, segment, frame, self._reported)

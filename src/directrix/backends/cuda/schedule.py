@@ -15,8 +15,7 @@ from ...passes.inline import contains
 from ...passes.legalize import legalized
 from .expressions import Emitter
 from .instructions import approximated
-
-_ALIGNMENT = 16
+from .target import ALIGNMENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Descriptor:
             return None
         start = substitute(offset, dict.fromkeys(axes, 0))
         steps = (size * buffer.dtype.bytes for size in (start, axes[-1].extent, *strides[:-1]))
-        if contains([offset], Lookup) or not all(nonnegative(step) and step % _ALIGNMENT == 0 for step in steps):
+        if contains([offset], Lookup) or not all(nonnegative(step) and step % ALIGNMENT == 0 for step in steps):
             return None
         return Descriptor(buffer, start, axes, strides, tuple(block[axis] for axis in axes))
 

@@ -10,6 +10,7 @@ from ...passes.pipeline import trace
 from .bundles import Bundle
 from .expressions import Emitter
 from .schedule import Descriptor, Schedule
+from .target import HOPPER
 
 # `take_turn` waits for the kernel ahead to end, and then lets the one behind start. In `prefetch`, the first thread of
 # each program asks for its share of a buffer to be brought into the L2 cache.
@@ -53,9 +54,6 @@ def source_of(bundle: Bundle, prefetches: int, capability: int, is_narrow: bool)
         parameters[name := f"p{len(parameters)}"] = kind
         return name
 
-    def index(name: str) -> str:
-        return emitter.let(f"tl.cast({name}, {emitter.index_type})")
-
     def member(schedule: Schedule, program: str) -> None:
         for argument in schedule.arguments:
             if isinstance(argument, Buffer):
@@ -63,17 +61,17 @@ def source_of(bundle: Bundle, prefetches: int, capability: int, is_narrow: bool)
             elif isinstance(argument, Descriptor):
                 emitter.names[argument] = parameter(f"tensordesc<{_type(argument.buffer.dtype)}{list(argument.block)}>")
             else:
-                emitter.bind({argument: index(parameter("i64"))})
-        emitter.is_early = capability >= 90
+                emitter.bind({argument: emitter.index(parameter("i64"))})
+        emitter.is_early = capability >= HOPPER
         schedule.emit(emitter, program)
 
     for _ in range(prefetches):
         emitter.do(f"prefetch({parameter('i64')}, {parameter('i64')})")
-    program = index("tl.program_id(0)")
+    program = emitter.index("tl.program_id(0)")
     if len(bundle) == 1:
         member(bundle[0], program)
     else:
-        ends = [index(parameter("i64")) for _ in bundle[1:]]
+        ends = [emitter.index(parameter("i64")) for _ in bundle[1:]]
         headings = [f"{'elif' if at else 'if'} {program} < {end}:" for at, end in enumerate(ends)]
         for schedule, start, heading in zip(bundle, ["0", *ends], [*headings, "else:"], strict=True):
             with emitter.under(heading):

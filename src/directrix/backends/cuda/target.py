@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..device import Progress
     from ..frame import FrameLayout
 
+ALIGNMENT = 16  # In bytes: what kernels assume of every pointer, and the copy engine of every stride.
+HOPPER = 90  # From this generation on, a kernel can start while the one ahead runs.
 # For each generation, the most shared memory that a program may have.
 SHARED_KILOBYTES = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 

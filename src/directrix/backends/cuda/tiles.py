@@ -9,10 +9,11 @@ import math
 from typing import NamedTuple
 
 from ...ir.dtypes import DType
-from .expressions import SMALLEST_DOT, power_of_two
+from ...ir.index import Size, typical
+from .target import HOPPER, SHARED_KILOBYTES
 
-MULTIPROCESSORS = 132
-_SHARED_BYTES, _REGISTERS = 227 << 10, 1 << 16
+MULTIPROCESSORS, SMALLEST_DOT = 132, 16
+_SHARED_BYTES, _REGISTERS = SHARED_KILOBYTES[HOPPER] << 10, 1 << 16
 
 # What one multiprocessor does in a microsecond: bytes loaded, and multiply-adds in low tiles and in those of 64 rows.
 _LOAD_RATE = 82e3
@@ -55,8 +56,18 @@ _NARROW_TILES = (
     Tile(128, 128, 64, 8, 3, copies=True),
 )
 _SINGLE_TILES = (Tile(16, 32, 64, 4, 4), Tile(32, 64, 64, 4, 4), Tile(64, 32, 64, 4, 4), Tile(128, 64, 32, 8, 3))
+# It has a multiprocessor to itself, so nothing hides its start and end. That takes depth, and several rounds.
+_WIDE_TILE, _WIDE_DEPTHS, _WIDE_ROUNDS = Tile(128, 256, 64, 8, 4, copies=True), range(4096, 32769), 3
 # For a depth that is odd, and so not read in vectors, as that of a picture's first convolution is.
 _NARROW_UNALIGNED, _SINGLE_UNALIGNED = Tile(128, 64, 32, 4, 4), Tile(64, 64, 32, 4, 1)
+
+
+def power_of_two(size: Size) -> int:
+    return 1 << max(typical(size) - 1, 0).bit_length()
+
+
+def dot_side(size: Size) -> int:
+    return max(power_of_two(size), SMALLEST_DOT)
 
 
 def _programs(problem: Problem, height: int, width: int) -> int:
@@ -65,8 +76,8 @@ def _programs(problem: Problem, height: int, width: int) -> int:
 
 def _fitted(tile: Tile, problem: Problem) -> Tile:
     """`tile`, cut down to a problem that would not fill it."""
-    height = min(tile.height, max(power_of_two(problem.rows), SMALLEST_DOT))
-    width = min(tile.width, max(power_of_two(problem.columns), SMALLEST_DOT))
+    height = min(tile.height, dot_side(problem.rows))
+    width = min(tile.width, dot_side(problem.columns))
     scale = 2 if problem.operand.bytes == 1 else 1
     depth = min(tile.depth * scale, max(power_of_two(problem.depth), SMALLEST_DOT * scale))
     while depth > 32 and -problem.depth % depth > problem.depth // 3:
@@ -105,6 +116,13 @@ def product_tile(problem: Problem) -> Tile:
     return best._replace(stages=4) if is_alone else best
 
 
+def widened(tile: Tile, problem: Problem) -> Tile:
+    """For a product whose operands the copy engine can bring."""
+    is_many = _programs(problem, _WIDE_TILE.height, _WIDE_TILE.width) >= _WIDE_ROUNDS * MULTIPROCESSORS
+    is_filled = problem.columns % _WIDE_TILE.width == 0 and problem.taps == 1 and problem.depth in _WIDE_DEPTHS
+    return _WIDE_TILE if is_many and is_filled else tile
+
+
 def _best_time(problem: Problem) -> float:
     return _time(product_tile(problem), problem)
 
@@ -134,7 +152,7 @@ def parts(problem: Problem, is_added_later: bool) -> int:
 
 def attention_tile(problem: Problem) -> Tile:
     """It spans all columns, or the scores would be computed again for each. The depth runs along the keys."""
-    width, keys = (max(power_of_two(size), SMALLEST_DOT) for size in (problem.columns, problem.depth))
+    width, keys = dot_side(problem.columns), dot_side(problem.depth)
     height = next((side for side in (16, 32) if _programs(problem, side, width) <= MULTIPROCESSORS), 64)
     if not problem.operand.is_half:
         return Tile(height, width, min(keys, 64 if width <= 64 else 32), 4, 2)

@@ -6,8 +6,9 @@ from ...ir.index import Axis, ceil_div, slope, typical, unflatten, volume
 from ...ir.kernel import Kernel
 from ...ir.loops import Looping
 from ...passes.inline import contains
-from .expressions import Emitter, power_of_two
+from .expressions import Emitter
 from .schedule import Schedule
+from .tiles import power_of_two
 
 _SIDE, _TILE = 64, 2048
 _FEWEST_ELEMENTS = 1 << 16
@@ -43,6 +44,6 @@ class TransposingKernel(Schedule):
             if axis in self.sides:
                 emitter.spread(axis, position, **{"rows" if axis is self.row else "columns": self.sides[axis]})
             else:
-                emitter.place(axis, emitter.let(f"tl.cast({position}, {emitter.index_type})"))
+                emitter.place(axis, position)
         for store in kernel.stores:
             emitter.store(store, store.offset, store.value, store.when, over=(self.row, self.column))
