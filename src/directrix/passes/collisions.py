@@ -5,6 +5,7 @@ Its points are sorted, stably, by the element that they write. One point of each
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..ir.build import scatter, sort, tabulate
@@ -19,7 +20,7 @@ from .fuse import fuse
 from .nest import ordered_axes
 from .sorting import expand_sorts
 
-_LONG = 512
+_LONG, _LONGEST_STRIDE = 512, 8
 
 
 def _is_long(node: Node) -> bool:
@@ -28,6 +29,14 @@ def _is_long(node: Node) -> bool:
         return False
     length = points(ordered_axes(node))
     return typical(length) >= _LONG or (node.combine is not None and not isinstance(length, int))
+
+
+def _heads(runs: Tensor, count: Size, is_head: Callable[..., Scalar]) -> Tensor:
+    """For each of `count` elements, the place of its run's head, or one past the end."""
+    absent = tabulate((*runs.shape[:-1], count), lambda *_: from_index(runs.shape[-1]))
+    return scatter(
+        absent, runs.shape, lambda *at: ((*at[:-1], runs[at] - 1), from_index(at[-1])), when=is_head, distinct=True
+    )
 
 
 def _by_runs(node: Any) -> Tensor | None:
@@ -41,7 +50,7 @@ def _by_runs(node: Any) -> Tensor | None:
     # Points that write nothing have the key 0, as does whatever lies past either end.
     key = select(node.when & in_range(positions, extents), from_index(flatten(positions, extents) + 1), 0)
     key = key.to(DType.INT32) if nonnegative(DType.INT32.highest - volume(extents)) else key
-    rows = [axis for axis in parallel if axis in key.free]
+    rows, others = ([axis for axis in parallel if (axis in key.free) is kind] for kind in (True, False))
 
     def at_point(exprs: Any, axes: list[Any], at: Any, number: Size) -> tuple[Any, ...]:
         places = (*at, *unflatten(number, [axis.extent for axis in serial]))
@@ -51,29 +60,42 @@ def _by_runs(node: Any) -> Tensor | None:
     order = sort(keys)
     runs = tabulate(keys.shape, lambda *at: keys[(*at[:-1], order[at])])
 
-    def along(tensor: Tensor, at: Any, place: Size) -> Scalar:
-        return tensor[(*(at[parallel.index(axis)] for axis in rows), place)]
+    def is_head(*at: Size) -> Scalar:
+        """The last of a run overwrites; the first combines."""
+        return runs[at].differs(0) & runs[at].differs(runs[(*at[:-1], at[-1] + (1 if node.combine is None else -1))])
+
+    # Where runs are long, few points are heads. Each element then looks its own up.
+    crowding = typical(length) // max(typical(volume(extents)), 1)
+    heads = _heads(runs, volume(extents), is_head) if crowding > 1 else None
+    stride = min(max(crowding, 1), _LONGEST_STRIDE)
+
+    def head(*at: Size) -> tuple[Size, ...]:
+        own = at[: runs.rank]
+        return (*own[:-1], to_index(heads[own])) if heads else own
 
     def update(*at: Size) -> tuple[Any, Scalar]:
-        def point(place: Size, *exprs: Any) -> tuple[Any, ...]:
-            return at_point(exprs, parallel, at[:-1], to_index(along(order, at, place)))
+        *row, start = head(*at)
 
-        value, *index = point(at[-1], node.value, *node.index)
-        if node.combine is None:
-            return index, value
+        def point(place: Size, *exprs: Any) -> tuple[Any, ...]:
+            return at_point(exprs, rows + others, (*row, *at[runs.rank :]), to_index(order[(*row, place)]))
+
+        def is_in_run(place: Size) -> Scalar:
+            return runs[(*row, place)].equals(runs[(*row, start)])
 
         def merge(turn: Size, total: Scalar, _: Scalar) -> list[Scalar]:
-            goes_on = along(runs, at, at[-1] + turn + 1).equals(along(runs, at, at[-1]))
-            return [apply(node.combine, total, *point(at[-1] + turn, node.value)), goes_on]
+            """Several points at a time, so that their reads overlap."""
+            *places, following = (start + turn * stride + step for step in range(stride + 1))
+            for place in places:
+                total = select(is_in_run(place), apply(node.combine, total, *point(place, node.value)), total)
+            return [total, is_in_run(following)]
 
-        return index, fold(length, [node.base[index], acts(*at)], merge, lambda _, goes_on: goes_on)[0]
+        value, *index = point(start, node.value, *node.index)
+        if node.combine is None:
+            return index, value
+        return index, fold(length, [node.base[index], is_head(*row, start)], merge, lambda _, goes_on: goes_on)[0]
 
-    def acts(*at: Size) -> Scalar:
-        """The last of a run overwrites; the first combines."""
-        own = along(runs, at, at[-1])
-        return own.differs(0) & own.differs(along(runs, at, at[-1] + (1 if node.combine is None else -1)))
-
-    return scatter(node.base, (*(axis.extent for axis in parallel), length), update, when=acts, distinct=True)
+    shape = (*(heads or runs).shape, *(axis.extent for axis in others))
+    return scatter(node.base, shape, update, when=lambda *at: is_head(*head(*at)), distinct=True)
 
 
 def sort_collisions(program: Block) -> Block:
