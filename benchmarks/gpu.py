@@ -1,4 +1,4 @@
-"""Whole models on a GPU beside PyTorch, with inputs and outputs on the device. It exports them on first use."""
+"""Models and operators on a GPU beside PyTorch, with inputs and outputs on the device. It exports what it needs."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import torch
 from models import FOLDER, WORKLOADS, Workload, decoder, pictures, tokens
 from timing import geometric_mean, medians, print_header, print_row, relative_error
@@ -43,6 +44,34 @@ UNTUNED = (
 MODELS = {name: WORKLOADS[name] for name in RECORDED} | {workload.name: workload for workload in UNTUNED}
 DECODER = decoder("gpt2-seeded", "GPT2LMHeadModel", 12, 12, 64)
 
+_SQUARE, _TABLE = "float[8192, 8192]", "float[1000, 64] a, float[50000, 64] b"
+# The inputs, ONNX nodes from them to y, and the same in PyTorch. Integers index the first input's rows.
+OPERATORS = {
+    "copy": (f"{_SQUARE} a", "y = Identity(a)", torch.clone),
+    "relu": (f"{_SQUARE} a", "y = Relu(a)", torch.relu),
+    "transpose": (f"{_SQUARE} a", "y = Transpose(a)", lambda a: a.T.contiguous()),
+    "mean of rows": (f"{_SQUARE} a", "y = ReduceMean<axes = [1]>(a)", lambda a: a.mean(1, True)),
+    "mean of columns": (f"{_SQUARE} a", "y = ReduceMean<axes = [0]>(a)", lambda a: a.mean(0, True)),
+    "softmax along rows": (f"{_SQUARE} a", "y = Softmax(a)", lambda a: a.softmax(1)),
+    "softmax down columns": (f"{_SQUARE} a", "y = Softmax<axis = 0>(a)", lambda a: a.softmax(0)),
+    "layer norm": (
+        f"{_SQUARE} a, float[8192] b",
+        "y = LayerNormalization(a, b)",
+        lambda a, b: torch.layer_norm(a, b.shape, b),
+    ),
+    "GEMM, float16": ("float16[8192, 8192] a, float16[8192, 8192] b", "y = MatMul(a, b)", torch.matmul),
+    "scatter-add of rows": (
+        f"{_TABLE}, int64[50000, 1] c",
+        'y = ScatterND<reduction = "add">(a, c, b)',
+        lambda a, b, c: a.index_add(0, c[:, 0], b),
+    ),
+    "scatter-add of elements": (
+        f"{_TABLE}, int64[50000, 64] c",
+        'y = ScatterElements<reduction = "add">(a, c, b)',
+        lambda a, b, c: a.scatter_add(0, c, b),
+    ),
+}
+
 FIRST_RESULT = """
 import sys, time, numpy
 feeds = dict(numpy.load(sys.argv[2]))
@@ -62,10 +91,6 @@ class Case(NamedTuple):
     def feeds(self) -> dict[str, np.ndarray]:
         return tokens(128, self.batch) if "input_ids" in MODELS[self.name].feeds() else pictures(self.batch)
 
-    def typed_feeds(self) -> dict[str, np.ndarray]:
-        floats = np.float16 if self.is_half else np.float32
-        return {key: array.astype(floats) if array.dtype.kind == "f" else array for key, array in self.feeds().items()}
-
     def path(self) -> Path:
         name = f"{self.name}-fixed{self.batch}"
         fixed = replace(MODELS[self.name], name=name, feeds=self.feeds, free_sizes={}, example=None)
@@ -75,6 +100,21 @@ class Case(NamedTuple):
 @cache
 def _module(name: str) -> torch.nn.Module:
     return MODELS[name].module().cuda()
+
+
+def _typed(arrays: dict[str, np.ndarray], is_half: bool) -> dict[str, np.ndarray]:
+    return {key: x.astype(np.float16) if is_half and x.dtype.kind == "f" else x for key, x in arrays.items()}
+
+
+def _bound(model: directrix.Model, tensors: dict[str, torch.Tensor]):
+    context = model.context()
+    for name, tensor in tensors.items():
+        context.bind(name, tensor)
+    return context.evaluate
+
+
+def _milliseconds(calls: dict) -> list[float]:
+    return [1000 * seconds for seconds in medians(calls, 3, 0.05, pause=0.02).values()]
 
 
 def _on_device(arrays: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
@@ -113,7 +153,7 @@ def startup(cases: list[Case]) -> None:
     print_header("model", "empty cache", "full cache")
     for case in cases:
         with tempfile.NamedTemporaryFile(suffix=".npz") as feeds:
-            np.savez(feeds.name, **case.typed_feeds())
+            np.savez(feeds.name, **_typed(case.feeds(), case.is_half))
             command = [sys.executable, "-c", FIRST_RESULT, case.path(), feeds.name]
             print_row([case.name, *(float(subprocess.check_output(command)) for _ in range(2))])
 
@@ -121,21 +161,18 @@ def startup(cases: list[Case]) -> None:
 @torch.no_grad()
 def compare(case: Case, compiles: bool) -> tuple[float | None, bool]:
     """The ratio to the recorded time, if there is one, and whether the result is accurate enough."""
-    dtype, on_host = torch.float16 if case.is_half else torch.float32, case.typed_feeds()
+    dtype, on_host = torch.float16 if case.is_half else torch.float32, _typed(case.feeds(), case.is_half)
     expected = _module(case.name)(*_on_device(case.feeds()).values()).cpu()
     module, inputs = copy.deepcopy(_module(case.name)).to(dtype), _on_device(on_host)
     model, output = directrix.load(case.path(), "cuda"), torch.empty(expected.shape, dtype=dtype, device="cuda")
-    context = model.context()
-    for key, value in {**inputs, "output": output}.items():
-        context.bind(key, value)
     calls = {
-        "directrix": context.evaluate,
+        "directrix": _bound(model, inputs | {"output": output}),
         "from the host": partial(model.run, on_host),
         "graph": _as_graph(module, list(inputs.values())),
     }
     if compiles:
         calls["compiled"] = _compiled(module, list(inputs.values()))
-    times = [1000 * seconds for seconds in medians(calls, 3, 0.05, pause=0.02).values()]
+    times = _milliseconds(calls)
     error, peer_error = (relative_error(found.float().cpu(), expected) for found in (output, module(*inputs.values())))
     recorded = RECORDED.get(case.name, {}).get(case.batch) if case.is_half else None
     ratio = recorded / times[0] if recorded else None
@@ -193,20 +230,36 @@ def changing_inputs(folder: Path) -> bool:
 @torch.no_grad()
 def decoding(folder: Path) -> bool:
     """GPT-2 in float16 on one token after 127, with its cache on the device."""
-    half = {key: x.astype(np.float16) if x.dtype.kind == "f" else x for key, x in DECODER.feeds().items()}
-    module, inputs = DECODER.module().cuda().half(), _on_device(half)
-    model = directrix.load(DECODER.path(folder, True), "cuda")
-    context, expected = model.context(), module(*inputs.values())
+    module, inputs = DECODER.module().cuda().half(), _on_device(_typed(DECODER.feeds(), True))
+    model, expected = directrix.load(_decoder(folder), "cuda"), module(*inputs.values())
     outputs = {
         port.name: torch.empty_like(x, memory_format=torch.contiguous_format)
         for port, x in zip(model.outputs, expected, strict=True)
     }
-    for key, value in {**inputs, **outputs}.items():
-        context.bind(key, value)
-    calls = {"ours": context.evaluate, "eager": _synchronized(lambda: module(*inputs.values()))}
+    calls = {"ours": _bound(model, inputs | outputs), "eager": _synchronized(lambda: module(*inputs.values()))}
     print_header("float16", "Directrix", "PyTorch eager")
-    print_row(["GPT-2, one token", *(1000 * seconds for seconds in medians(calls, 3, 0.05, pause=0.02).values())])
+    print_row(["GPT-2, one token", *_milliseconds(calls)])
     return relative_error(outputs["output"].float().cpu(), expected[0].float().cpu()) < 1e-2
+
+
+def operator(name: str) -> bool:
+    declared, nodes, peer = OPERATORS[name]
+    text = f'<ir_version: 9, opset_import: ["": 17]> g ({declared}) => ({declared.partition("[")[0]}[] y) {{ {nodes} }}'
+    model, generator = directrix.load(onnx.parser.parse_model(text), "cuda"), np.random.default_rng(0)
+
+    def sample(port) -> np.ndarray:
+        if port.dtype.kind == "i":
+            return generator.integers(model.inputs[0].shape[0], size=port.shape)
+        return generator.standard_normal(port.shape, np.float32).astype(port.dtype)
+
+    inputs = _on_device({port.name: sample(port) for port in model.inputs})
+    expected = peer(*inputs.values())
+    output = torch.empty_like(expected)
+    calls = {"ours": _bound(model, inputs | {"y": output}), "peer": _synchronized(partial(peer, *inputs.values()))}
+    print_row([name, *(round(1000 * time) for time in _milliseconds(calls))])
+    return (output - expected).float().norm() <= (
+        1e-3 if output.dtype is torch.float16 else TOLERANCE
+    ) * expected.float().norm()
 
 
 def speed(cases: list[Case], compiled: list[str]) -> list[Case]:
@@ -226,7 +279,7 @@ def speed(cases: list[Case], compiled: list[str]) -> list[Case]:
 
 
 def main() -> None:
-    parts = ["startup", "speed", "float32", "shapes", "decoding"]
+    parts = ["startup", "speed", "float32", "shapes", "decoding", "operators"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
@@ -235,7 +288,10 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where exported models are kept")
     arguments = parser.parse_args()
     parts, folder = arguments.parts, arguments.folder
-    halves = [Case(name, batch, True, folder) for batch in arguments.batches for name in arguments.models]
+    needs_models = not {"startup", "speed"}.isdisjoint(parts)
+    halves = [
+        Case(name, batch, True, folder) for batch in arguments.batches for name in arguments.models if needs_models
+    ]
     singles = [Case(name, 1, False, folder) for name in arguments.models if name in RECORDED and "float32" in parts]
     with ProcessPoolExecutor(len(halves + singles) + 2, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         exports = [pool.submit(case.path) for case in halves + singles]
@@ -256,8 +312,11 @@ def main() -> None:
             sys.exit("MiniLM on changing inputs is outside the tolerance")
         if "decoding" in parts and not decoding(folder):
             sys.exit("GPT-2's decoding step is outside the tolerance")
+        if "operators" in parts:
+            print_header("microseconds", "Directrix", "PyTorch")
+            wrong += [name for name in OPERATORS if not operator(name)]
         if wrong:
-            sys.exit(f"outside the tolerance: {[case[:3] for case in wrong]}")
+            sys.exit(f"outside the tolerance: {wrong}")
 
 
 if __name__ == "__main__":
