@@ -1,7 +1,6 @@
 """The command line, and the example that the README runs."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +10,20 @@ from onnx_models import from_text
 from PIL import Image, ImageOps
 
 from directrix import load
-from directrix.cli import console, main
+from directrix.cli import console
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DIGITS, SEVEN = EXAMPLES / "digits.onnx", EXAMPLES / "seven.png"
 
 
 @pytest.fixture
-def directrix(monkeypatch, capsys, tmp_path):
+def directrix(command, monkeypatch, tmp_path):
     """Runs a command in a folder that holds sum.onnx, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
     onnx.save(from_text("(float[n] a, float[n] b) => (float[n] file) { file = Add(a, b) }"), "sum.onnx")
 
     def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["directrix", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
+        printed = command(*arguments, status=status)
         return " ".join((printed.err if status else printed.out).split())
 
     return run
@@ -40,16 +35,20 @@ def rotated_by_a_camera(picture, path):
     picture.rotate(90).save(path, "JPEG", exif=exif)
 
 
+def in_sixteen_bits(picture, path):
+    Image.fromarray(np.asarray(picture) * np.uint16(200) + 14000).save(path, "PNG")
+
+
+def as_ink_on_nothing(picture, path):
+    Image.merge("LA", (picture.point(lambda _: 0), ImageOps.invert(picture))).save(path, "PNG")
+
+
 SAVES = {
     "plain": lambda picture, path: picture.save(path, "PNG"),
     "colour": lambda picture, path: picture.convert("RGB").resize((300, 400)).save(path, "JPEG"),
     "palette": lambda picture, path: picture.convert("P").save(path, "GIF"),
-    "sixteen bits": lambda picture, path: Image.fromarray(np.asarray(picture) * np.uint16(200) + 14000).save(
-        path, "PNG"
-    ),
-    "transparent": lambda picture, path: Image.merge("LA", (picture.point(lambda _: 0), ImageOps.invert(picture))).save(
-        path, "PNG"
-    ),
+    "sixteen bits": in_sixteen_bits,
+    "transparent": as_ink_on_nothing,
     "rotated": rotated_by_a_camera,
 }
 
@@ -68,7 +67,9 @@ def test_every_input_format(directrix):
     onnx.save_tensor(onnx.numpy_helper.from_array(a), "a.pb")
     Path("a.json").write_text("[1, 2]", "utf-8-sig")
     Path("both.json").write_text(json.dumps({"a": [1, 2], "b": [1, 2]}), "utf-16")
-    for inputs in (["a=a.npy", "b=a.pb"], ["a=a.json", "b=both.npz"], ["both.npz"], ["both.json"]):
+    Path("misnamed.npz").write_bytes(Path("a.npy").read_bytes())
+    pairs = (["a=a.npy", "b=a.pb"], ["a=a.json", "b=both.npz"], ["a=misnamed.npz", "b=a.npy"])
+    for inputs in (*pairs, ["both.npz"], ["both.json"]):
         assert (
             directrix("run", "sum.onnx", *(f"--input={text}" for text in inputs), "--output", "out.npz")
             == "file float32[2] 2 4"
@@ -106,6 +107,30 @@ def test_bad_input_gives_a_message_and_keeps_the_old_output(arguments, message, 
         *arguments, *(["-o", "out.npz"] if arguments[0] == "run" and "-o" not in arguments else []), status=1
     )
     assert Path("out.npz").read_text() == "earlier results"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("labels.txt", b"\r\n", "it has no labels"),
+        ("labels.txt", "a\nb".encode("utf-16"), "it is not UTF-8"),
+        ("labels.json", b'["a",\n // b\n]', "line 2, column 2: it is not JSON"),
+        ("labels.json", b'{"id2label": {"0": "a", "2": "c"}}', "it has no text for the index 1"),
+        ("labels.json", b'["a", null]', "it has no text for the index 1"),
+        ("labels.json", b'"0123456789"', "it is neither a list of labels"),
+    ],
+)
+def test_what_is_wrong_with_labels_is_named(name, data, message, directrix):
+    Path(name).write_bytes(data)
+    assert f"cannot read {name}: {message}" in directrix("run", DIGITS, SEVEN, "--labels", name, status=1)
+
+
+def test_an_input_for_every_file_is_not_one_of_the_files(directrix):
+    Path("data").mkdir()
+    np.save("data/a.npy", np.float32([1, 2]))
+    np.save("data/shared.npy", np.float32([10, 20]))
+    line = json.loads(directrix("run", "sum.onnx", "data", "--input", "b=data/shared.npy"))
+    assert line == {"file": str(Path("data/a.npy")), "outputs": {"file": [11, 22]}}
 
 
 def test_info_shows_a_models_text_as_text(directrix):

@@ -128,7 +128,7 @@ class _String(Type):
     def read(self, source: _Source, at: int) -> Any:
         text = source.elements(at, 1)[1]
         source.spend(len(text))
-        return str(text, "utf-8", "replace")
+        return str(text, "utf-8", "backslashreplace")
 
     def write(self, builder: Builder, value: Any) -> int:
         if not isinstance(value, str):

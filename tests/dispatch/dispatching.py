@@ -2,13 +2,10 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-
-from directrix.cli import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "dispatch"
 
@@ -67,7 +64,7 @@ class Printed(NamedTuple):
 
 
 @pytest.fixture
-def dispatch(monkeypatch, capsys, tmp_path, device_name):
+def dispatch(command, monkeypatch, tmp_path, device_name):
     """Runs the command in an empty folder. A model that is a dict or bytes is saved as model.json first."""
     monkeypatch.chdir(tmp_path)
 
@@ -76,12 +73,7 @@ def dispatch(monkeypatch, capsys, tmp_path, device_name):
             Path("model.json").write_bytes(json.dumps(source).encode() if isinstance(source, dict) else source)
             source = "model.json"
         arguments = ["-a", device_name, "--threads", 1, source, *flags]
-        monkeypatch.setattr(sys, "argv", ["directrix", "dispatch", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = Printed(*capsys.readouterr())
-        assert stop.value.code == status, printed
-        return printed
+        return Printed(*command("dispatch", *arguments, status=status))
 
     return run
 

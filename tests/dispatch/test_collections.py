@@ -28,7 +28,7 @@ VALIDATOR = jsonschema.Draft7Validator(model_schema())
 
 
 def validate(path):
-    VALIDATOR.validate(read_document(path.read_bytes(), print).value)
+    VALIDATOR.validate(read_document(path, print).value)
 
 
 def test_the_schema_knows_every_operator_and_its_fields(dispatch):

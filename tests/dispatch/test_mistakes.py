@@ -17,8 +17,8 @@ from directrix.dispatch.settings import Settings
 TEXT = json.dumps(addition(), indent=2)
 SAVES = {
     "byte-order mark": TEXT.encode("utf-8-sig"),
-    "UTF-16": TEXT.encode("utf-16"),
-    "CRLF and comments": f"// é\n/* a\nb */{TEXT}// end".replace("\n", "\r\n").encode("cp1252"),
+    "CR and comments": f"// a\n{TEXT}".replace("\n", "\r").encode(),
+    "CRLF and comments": f"// é\n/* a\nb */{TEXT}// end".replace("\n", "\r\n").encode(),
     "trailing commas": TEXT.replace("3\n", "3,\n").replace("}\n", "},\n").encode(),
     "trailing text": f"{TEXT}\n}}".encode(),
     "a repeated resource": TEXT.replace('"A": {', '"A": 0, "A": {').encode(),
@@ -36,12 +36,14 @@ def test_files_as_people_save_them(dispatch, data):
     ("data", "message"),
     [
         (b'{\r\n"\xc3\xa9": 1 "b": 2}', "model.json: line 2, column 8: it is not JSON: Missing a comma"),
+        (TEXT.encode("utf-16"), "it is not UTF-8, at byte 0"),
+        (TEXT.replace('"A"', '"é"').encode("cp1252"), "it is not UTF-8, at byte 24"),
         (b"", "The document is empty"),
         (b"[" * 100000, "nested too deeply"),
         (b"[]", "must be an object, but is []"),
         (b'{"Resources": {}}', "resources is required; is 'Resources' meant to be it?"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_is_no_model(dispatch, data, message):
     assert message in dispatch(data, status=1).err

@@ -1,5 +1,6 @@
 """Initial values, and the commands that print and write them."""
 
+import itertools
 import struct
 from pathlib import Path
 
@@ -30,6 +31,28 @@ TYPES = ["FLOAT16", "FLOAT32", "FLOAT64", *(f"{sign}INT{bits}" for sign in ("", 
 )
 def test_values_print_as_a_cpp_stream_would(dispatch, values, kind, text):
     assert dispatch(model({"x": resource(values, kind)})).texts == {"x": text}
+
+
+@pytest.mark.parametrize("kind", ["FLOAT16", "FLOAT32"])
+@pytest.mark.parametrize(
+    ("start", "step", "count"),
+    [
+        (0, 1, 2048),
+        (0, 1, 2100),
+        (-2000, 3, 1300),
+        (-0.0, 2, 5),
+        (4, -2, 5),
+        (7, 0, 70000),
+        (2**24 - 5, 1, 9),
+        (0, 0.1, 99),
+    ],
+)
+def test_a_sequence_is_added_up_step_by_step(dispatch, kind, start, step, count):
+    values = {"valueCount": count, "valueStart": start, "valueDelta": step}
+    dispatch(model({"x": resource(values, kind)}, {}, save("x", "x.npy", dimensions=[count])))
+    with np.errstate(over="ignore"):
+        wanted = np.array(list(itertools.accumulate(np.array([start, *[step] * (count - 1)], kind.lower()))))
+    assert np.load("x.npy").tobytes() == wanted.tobytes()
 
 
 def test_verbose_printing(dispatch):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import glob
-import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,33 +14,9 @@ import numpy as np
 
 from ..backends.host import available_processors
 from ..ir.errors import Error
-from ..runtime.devices import find_device
-from ..runtime.images import Picture
 from ..runtime.model import Model
 from ..runtime.signature import Port
-from ..runtime.values import as_value
-
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
-
-
-def names_many(path: str) -> bool:
-    return os.path.isdir(path) or (not os.path.lexists(path) and glob.escape(path) != path)  # noqa: PTH112 (never raises)
-
-
-def find_files(pattern: str, excluded: Collection[Path]) -> list[Path]:
-    """What a folder holds at any depth, or a pattern matches, but for hidden files and those of file managers."""
-    if not names_many(pattern):
-        return [Path(pattern)]
-    whole = str(Path(glob.escape(pattern), "**")) if Path(pattern).is_dir() else pattern
-    paths = sorted(map(Path, glob.glob(whole, recursive=True)))  # noqa: PTH207 (Path.glob finds hidden files too)
-    files = [
-        path
-        for path in paths
-        if not path.is_dir() and _CLUTTER.isdisjoint(map(str.lower, path.parts)) and path.resolve() not in excluded
-    ]
-    if not files:
-        raise Error(f"there are no files in {pattern}")
-    return files
+from .inputs import batched
 
 
 @dataclass
@@ -54,23 +28,6 @@ class Example:
     is_bare: bool = False
     results: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
-
-
-def _example(path: Path, values: Mapping[str, Any], ports: Mapping[str, Port]) -> Example:
-    example = Example(path)
-    for name, given in values.items():
-        port = ports[name]
-        value = as_value(port, given, find_device("cpu"))
-        if isinstance(value, np.ndarray) and port.shape and value.ndim == len(port.shape) - 1:
-            value, example.is_bare = value[None], True
-        example.is_bare |= isinstance(given, Picture) and value.ndim == 4
-        example.inputs[name] = value
-    return example
-
-
-def model_inputs(model: Model, values: Mapping[str, Any]) -> dict[str, Any]:
-    """What files held, with pictures as tensors, and a batch axis wherever one is missing."""
-    return _example(Path(), values, {port.name: port for port in model.inputs}).inputs
 
 
 def _first_axis(port: Port) -> int | str | None:
@@ -159,7 +116,7 @@ class Job:
 
         def prepared(path: Path) -> Example:
             try:
-                return _example(path, read(path), self._ports)
+                return Example(path, *batched(read(path), self._ports))
             except Error as error:
                 return Example(path, error=str(error))
 

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ..ir.errors import Error
 from ..loading import load
-from .batches import model_inputs
 from .console import print_rows
-from .files import read_inputs, write_outputs
+from .files import write_outputs
+from .inputs import read_inputs
 from .options import DeviceName, Inputs, Method, ModelPath, Precision, Threads
-from .results import described, summary
-
-
-def _feeds(path: str, inputs: list[str] | None, method: str | None) -> dict[str, Any]:
-    model = load(path, method=method)
-    return model_inputs(model, read_inputs(inputs or [], model.inputs))
+from .results import print_results
 
 
 def fetch(
@@ -36,13 +31,13 @@ def fetch(
 
     if output and output.suffix.lower() != ".npz":
         raise Error(f"--output writes an .npz file, so it cannot be {output}")
-    feeds = _feeds(path, inputs, method)
+    feeds = read_inputs(inputs, load(path, method=method).inputs)
     values = debugging.fetch(
         path, feeds, names or None, device=device, threads=threads, precision=precision, method=method
     )
     if output:
         write_outputs(output, values)
-    print_rows((name, described(value), summary(value)) for name, value in values.items())
+    print_results(values)
 
 
 def check(
@@ -57,7 +52,7 @@ def check(
     """Name the first node that gives NaN or infinity, or that differs from plain execution."""
     from .. import debugging
 
-    feeds = _feeds(path, inputs, method)
+    feeds = read_inputs(inputs, load(path, method=method).inputs)
     findings = debugging.check(
         path, feeds, tolerance=tolerance, device=device, threads=threads, precision=precision, method=method
     )

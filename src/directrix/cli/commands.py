@@ -12,10 +12,9 @@ from ..loading import load
 from ..runtime import devices as hardware
 from ..runtime.eviction import cache_bound, cache_root, cache_usage, clear_cache
 from ..runtime.signature import Port
-from .batches import model_inputs
 from .check import check, fetch
 from .console import compile_progress, print_rows
-from .files import read_inputs
+from .inputs import read_inputs
 from .options import Dimensions, Inputs, Method, ModelPath, Precision, sizes_given
 from .run import run
 from .timing import bench, profile
@@ -61,7 +60,7 @@ def compile_ahead(
 ) -> None:
     """Fill the cache, so that running the model compiles nothing. Free dimensions stay free unless --dim fixes them."""
     model = load(path, precision=precision, method=method)
-    samples = [model_inputs(model, read_inputs(inputs, model.inputs))] if inputs else []
+    samples = [read_inputs(inputs, model.inputs)] if inputs else []
     with compile_progress(model):
         model.compile(target, sizes_given(dimensions), samples)
     print_rows([("compiled into" if model.compilations else "already in", cache_root())])

@@ -1,9 +1,7 @@
-"""Results as people read them: summaries, the best classes, JSON and pictures."""
+"""Results as people read them: summaries, and the best classes."""
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,30 +10,36 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import Error
-from ..runtime.files import replacing
-from ..runtime.images import array_to_image
-from ..runtime.signature import Port
+from .console import print_rows
 from .files import in_standard_type
+from .inputs import read_json, reading
 
 _SHOWN = 10
 
 
+def _labels_in(document: Any) -> list[str]:
+    labels = document.get("id2label", document) if isinstance(document, dict) else document
+    if isinstance(labels, dict):
+        labels = [labels.get(str(index)) for index in range(len(labels))]
+    if not isinstance(labels, list):
+        raise Error("it is neither a list of labels, nor an object with a label for each index from 0")
+    synonyms = [label if isinstance(label, list) else [label] for label in labels]
+    for index, words in enumerate(synonyms):
+        if not all(isinstance(word, str) for word in words):
+            raise Error(f"it has no text for the index {index}")
+    return list(map(" ".join, synonyms))
+
+
 def read_labels(path: Path) -> list[str]:
     """One on each line or, in JSON, a list, an object from index to label, or a configuration with `id2label`."""
-    try:
-        if path.suffix.lower() != ".json":
-            return [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
-        labels = json.loads(path.read_bytes())
-        if isinstance(labels, dict):
-            labels = labels.get("id2label", labels)
-            labels = [labels[str(index)] for index in range(len(labels))]
-        return [label if isinstance(label, str) else " ".join(label) for label in labels]
-    except UnicodeDecodeError:
-        raise Error(f"cannot read {path}: it is not UTF-8") from None
-    except (KeyError, TypeError):
-        raise Error(f"{path} is neither a list of labels, nor an object with a label for each index from 0") from None
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    with reading(path):
+        if path.suffix.lower() == ".json":
+            labels = _labels_in(read_json(path))
+        else:
+            labels = [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
+        if not any(labels):
+            raise Error("it has no labels")
+    return labels
 
 
 class Ranked(list[Any]):
@@ -90,29 +94,6 @@ class Ranking:
         return applied
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-        array = array if array.dtype == object else in_standard_type(array)
-        if array.dtype.kind == "c":
-            return _plain(np.stack([array.real, array.imag], -1))
-        if array.dtype.kind != "f":
-            return array.tolist()
-        # Through text, so that a float32 keeps its few digits.
-        numbers = array.astype(str).astype(np.float64).tolist()
-        return numbers if np.isfinite(array).all() else _plain(numbers)
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def json_line(value: Any) -> str:
-    """JSON has no NaN or infinities, so they become strings. A complex number becomes a pair."""
-    return json.dumps(_plain(value)) + "\n"
-
-
 def described(value: Any) -> str:
     if isinstance(value, Ranked):
         return "best"
@@ -137,9 +118,5 @@ def summary(value: Any, is_inner: bool = False) -> str:
     return f"[{text}]" if is_inner else text
 
 
-def write_picture(path: Path, array: np.ndarray, port: Port) -> None:
-    image = array_to_image(array, port)
-    if isinstance(image, list):
-        raise Error(f"{port.name!r} holds {len(image)} pictures, which one file cannot")
-    with replacing(path) as partial:
-        image.save(partial, "PNG")
+def print_results(results: Mapping[str, Any]) -> None:
+    print_rows((name, described(value), summary(value)) for name, value in results.items())

@@ -17,11 +17,12 @@ from ..runtime.files import replacing
 from ..runtime.images import Picture, PixelCodec
 from ..runtime.model import Model
 from ..runtime.signature import Port
-from .batches import Example, Job, find_files, model_inputs, names_many
-from .console import compile_progress, complain, print_rows
-from .files import read_file, read_inputs, split_argument, write_outputs
+from .batches import Example, Job
+from .console import compile_progress, complain
+from .files import json_line, write_outputs, write_picture
+from .inputs import find_files, names_many, read_file, read_inputs, split_argument
 from .options import DeviceName, Inputs, Method, ModelPath, Precision, Threads
-from .results import Ranking, described, json_line, read_labels, summary, write_picture
+from .results import Ranking, print_results, read_labels
 
 _LABELS_SHOWN = 5
 
@@ -90,11 +91,10 @@ def run(
         # So that a wrong option is reported once, rather than for each file.
         with explaining(f"cannot use these options for {needed[0].name!r}"):
             PixelCodec(needed[0], picture)
-    excluded = {Path(each).resolve() for each in (path, output, labels, *shared) if each}
+    others = (path, output, labels, *(split_argument(argument, model.inputs)[1] for argument in shared))
+    excluded = {Path(each).resolve() for each in others if each}
     paths = list(dict.fromkeys(found for pattern in patterns for found in find_files(pattern, excluded)))
-    examples = Job(model, model_inputs(model, values), batch_size).over(
-        paths, lambda at: read_file(at, port, free, picture)
-    )
+    examples = Job(model, values, batch_size).over(paths, lambda at: read_file(at, port, free, picture))
     _report(model, paths, examples, ranking, output, pictures)
 
 
@@ -127,7 +127,7 @@ def _image_outputs(model: Model) -> Sequence[Port]:
 
 def _run_once(model: Model, values: dict[str, Any], ranking: Ranking, output: Path | None) -> None:
     with compile_progress(model):
-        results = model.run(model_inputs(model, values))
+        results = model.run(values)
     shown = ranking(results)
     if output and output.suffix.lower() == ".npz":
         write_outputs(output, results)
@@ -137,7 +137,7 @@ def _run_once(model: Model, values: dict[str, Any], ranking: Ranking, output: Pa
     elif output:
         with replacing(output) as partial:
             partial.write_text(json_line(shown), "utf-8")
-    print_rows((name, described(value), summary(value)) for name, value in shown.items())
+    print_results(shown)
 
 
 def _save_pictures(example: Example, ports: Sequence[Port], stem: Path) -> dict[str, str]:

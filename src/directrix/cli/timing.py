@@ -18,9 +18,8 @@ from ..runtime.engine import thread_count
 from ..runtime.files import replacing
 from ..runtime.model import Model
 from ..runtime.samples import check_dimensions, made_up
-from .batches import model_inputs
 from .console import compile_progress, print_rows
-from .files import read_inputs
+from .inputs import read_inputs
 from .options import DeviceName, Dimensions, Inputs, Method, ModelPath, Precision, Threads, sizes_given
 from .results import described
 
@@ -34,7 +33,7 @@ _NAMED_NODES = 3
 def _feeds(model: Model, inputs: list[str] | None, dimensions: list[str] | None) -> dict[str, Any]:
     sizes = sizes_given(dimensions)
     check_dimensions(sizes, model.inputs)
-    feeds = model_inputs(model, read_inputs(inputs or [], model.inputs))
+    feeds = read_inputs(inputs, model.inputs)
     feeds |= {port.name: made_up(port, sizes) for port in model.inputs if port.required and port.name not in feeds}
     return feeds
 
@@ -94,15 +93,8 @@ def _table(events: Sequence[Event], floors: Sequence[float], top: int) -> Iterat
         named = ", ".join(nodes[:_NAMED_NODES]) + f" and {len(nodes) - _NAMED_NODES} more" * (len(nodes) > _NAMED_NODES)
         share_of_floor = f"{floors[number] / seconds:.0%}" if floors else ""
         yield number, f"{1e6 * seconds:.1f}", f"{seconds / whole:.1%}", *rates, share_of_floor, named
-    yield (
-        "all",
-        f"{1e6 * whole:.1f}",
-        "100%",
-        "",
-        "",
-        f"{sum(floors) / whole:.0%}" if floors else "",
-        f"{len(events)} kernels",
-    )
+    share_of_floor = f"{sum(floors) / whole:.0%}" if floors else ""
+    yield "all", f"{1e6 * whole:.1f}", "100%", "", "", share_of_floor, f"{len(events)} kernels"
 
 
 def _chrome_trace(events: Sequence[Event]) -> dict[str, Any]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import rapidjson
 
 from ..directml.json_entries import Entry
 from ..ir.errors import Error
+from .paths import read_text
 
 _TRAILING_TEXT = "The document root must not be followed by other values."
 # Where the user chooses the names, DxDispatch keeps the last of a repeated one. Of a field, it reads the first.
@@ -39,18 +40,18 @@ class _Decoder(rapidjson.Decoder):
         return _Object(pairs)
 
 
-def _parse(text: bytes, notify: Callable[[str], None]) -> Any:
+def _parse(text: str, notify: Callable[[str], None]) -> Any:
     decoder = _Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)
     decoder.repeated = []
     try:
-        value = decoder(text.decode())
+        value = decoder(text)
     except RecursionError:
         raise Error("it is nested too deeply") from None
     except ValueError as error:
         if not (found := re.fullmatch(r"Parse error at offset (\d+): (.*)", str(error))):
             raise Error(f"it is not JSON: {error}") from None
-        before, cause = text[: int(found[1])], found[2]
-        lines = re.split(r"\r\n|\r|\n", before.decode(errors="replace"))
+        before, cause = text.encode()[: int(found[1])].decode(), found[2]
+        lines = before.split("\n")
         place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
         if cause != _TRAILING_TEXT:
             raise Error(f"{place}: it is not JSON: {cause}") from None
@@ -61,5 +62,5 @@ def _parse(text: bytes, notify: Callable[[str], None]) -> Any:
     return value
 
 
-def read_document(data: bytes, notify: Callable[[str], None]) -> Entry:
-    return Entry(_parse(data.decode(json.detect_encoding(data), "replace").encode(), notify), "", notify)
+def read_document(path: Path, notify: Callable[[str], None]) -> Entry:
+    return Entry(_parse(read_text(path), notify), "", notify)

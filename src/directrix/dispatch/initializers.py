@@ -50,6 +50,20 @@ def _fields(entry: Entry) -> np.ndarray:
     return np.frombuffer(data, np.uint8)
 
 
+def _sequence(values: np.ndarray, start: float, step: float) -> np.ndarray:
+    """DxDispatch adds the step again and again in the values' own type, so floats drift and integers wrap."""
+    dtype, reach = values.dtype, abs(start) + len(values) * max(abs(step), 1)
+    if dtype.kind == "f" and start % 1 == step % 1 == 0 and reach <= 2 << np.finfo(dtype).nmant:
+        # No sum is rounded, so none need wait for the one before it.
+        values = np.arange(len(values), dtype=dtype)
+        values *= step
+        values += start
+        values[0] = start  # It may be a negative zero.
+        return values
+    values[:], values[0] = step, start
+    return np.add.accumulate(values, dtype=dtype, out=values)
+
+
 def _generated(entry: Entry, dtype: np.dtype) -> np.ndarray:
     count = entry.required("valueCount").whole(1)
     with entry.explaining():
@@ -57,10 +71,7 @@ def _generated(entry: Entry, dtype: np.dtype) -> np.ndarray:
     if constant := entry.get("value"):
         values[:] = _number(constant, dtype)
         return values
-    values[:] = _number(entry.required("valueDelta"), dtype)
-    values[0] = _number(entry.required("valueStart"), dtype)
-    # DxDispatch adds the step again and again in the values' own type, so floats drift and integers wrap.
-    return np.add.accumulate(values, dtype=dtype, out=values)
+    return _sequence(values, *(_number(entry.required(name), dtype) for name in ("valueStart", "valueDelta")))
 
 
 def _npy(path: Path, dtype: np.dtype | None) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..backends.memory import empty
 from ..directml.json_entries import Entry, advice
 from ..ir.dtypes import Coding, DType
 from ..ir.errors import Error
+from ..ir.known import SMALL
 from ..loading import load
 from ..runtime.devices import find_device
 from ..runtime.signature import Port
@@ -26,8 +27,6 @@ from .resources import Binding, Bindings, Resource
 
 Shape = tuple[int, ...]
 _ONNX_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}
-# Integer inputs this small may set sizes, and for that they must be on the host.
-_MOST_SIZES = 64
 
 
 def _overrides(entry: Entry, field: str, flags: Mapping[str, int]) -> dict[str, int]:
@@ -60,7 +59,8 @@ class _Tensor:
 
     @property
     def may_set_sizes(self) -> bool:
-        return self.port.element_type.is_integer and math.prod(self.shape or ()) <= _MOST_SIZES
+        """If so, it must be on the host."""
+        return self.port.element_type.is_integer and math.prod(self.shape or ()) <= SMALL
 
     def blank(self, shape: Shape) -> Any:
         """What stands in for a resource, on the host."""

@@ -10,23 +10,20 @@ from typing import IO
 
 from ..directml.json_entries import Entry, nearest
 from ..ir.errors import Error
-from ..runtime.files import replacing
+from ..runtime.files import accessing, replacing
 
 
 def portable(text: str) -> Path:
     return Path(text.replace("\\", "/"))
 
 
-@contextlib.contextmanager
-def _handling(verb: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, EOFError) as error:
-        raise Error(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
-
-
 def reading(path: Path) -> contextlib.AbstractContextManager[None]:
-    return _handling("read", path)
+    return accessing("read", path, ValueError, EOFError)
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text("utf-8-sig")
 
 
 def _nearest_file(path: Path) -> Path | None:
@@ -60,7 +57,7 @@ def source_path(owner: Entry, folder: Path) -> Path:
 
 
 def check_writable(path: Path) -> None:
-    with _handling("write", path):
+    with accessing("write", path, ValueError):
         existing = next(filter(Path.exists, (path, *path.resolve().parents)))
         if existing.is_dir() == (existing == path):
             raise Error(f"cannot write {path}: {existing} is {'a folder' if existing == path else 'not a folder'}")
@@ -71,7 +68,7 @@ def check_writable(path: Path) -> None:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """Makes any missing folders. If writing fails, a file already at `path` stays as it was."""
-    with _handling("write", path):
+    with accessing("write", path, ValueError):
         path.resolve().parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
             yield file

@@ -21,7 +21,7 @@ from .document import read_document
 from .models import Model
 from .operators import Operator, SerializedGraph
 from .outputs import plan_print, plan_write
-from .paths import check_writable, reading, writing
+from .paths import check_writable, writing
 from .resources import Bindings, Resource
 from .settings import Settings
 from .shaders import Shader
@@ -44,9 +44,7 @@ def _document(path: Path, settings: Settings) -> Entry:
             "commands": [{"type": "dispatch", "dispatchable": path.name, "bindings": {}}],
         }
         return Entry(model, "", notify)
-    with reading(path):
-        data = path.read_bytes()
-    return read_document(data, notify)
+    return read_document(path, notify)
 
 
 def _dispatchable(entry: Entry, environment: Environment) -> Dispatchable:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +10,7 @@ from typing import Any
 
 from ..directml.json_entries import Entry, advice
 from ..ir.errors import Error
-from .paths import portable, reading
+from .paths import portable, read_text
 
 _SIZES = ["", *"1234", *(f"{rows}x{columns}" for rows in "1234" for columns in "1234")]
 # Slang lacks the types of minimum precision, which a device may always compute in full.
@@ -106,9 +105,7 @@ class CompiledShader:
 
     def __init__(self, device: Any, path: Path, arguments: Arguments) -> None:
         self._device, self._path, self._arguments = device, path, arguments
-        with reading(path):
-            data = path.read_bytes()
-        self.source = data.decode(json.detect_encoding(data), "replace")
+        self.source = read_text(path)
         try:
             module = self._module({})
             declared = {each.name: each.type_layout.type for each in module.layout.parameters}
