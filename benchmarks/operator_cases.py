@@ -13,6 +13,7 @@ import directrix.directml as dml
 
 F32, RELU, LINEAR = dml.TensorDataType.FLOAT32, dml.ActivationReluDesc(), dml.InterpolationMode.LINEAR
 SAME = {"start_padding": [1, 1], "end_padding": [1, 1]}
+SIGMOID, TANH = dml.ActivationSigmoidDesc(), dml.ActivationTanhDesc()
 GENERATOR = np.random.default_rng(0)
 
 
@@ -23,7 +24,8 @@ class Weights(np.ndarray):
 @dataclass
 class Case:
     inputs: list[np.ndarray]
-    directml: Callable[..., Any]
+    # Without one, we run the peer's ONNX graph through `Model.run`.
+    directml: Callable[..., Any] | None
     peer: str | Callable[..., Any]
     operations: int = 0
     is_comparable: bool = True
@@ -56,15 +58,26 @@ def matrix(directml: Callable[..., Any], peer: str, count: int = 1) -> Callable[
     return lambda n: Case([floats(n, n) for _ in range(count)], directml, peer)
 
 
-def convolution(n: int, groups: int = 1) -> Case:
-    x, w = image(n), weights(64, 64 // groups, 3, 3)
-    peer = f"c = Conv<pads = [1, 1, 1, 1], group = {groups}>(a, b) y = Relu(c)"
-    return Case(
-        [x, w],
-        lambda a, b: dml.convolution(a, b, **SAME, group_count=groups, fused_activation=RELU),
-        peer,
-        2 * x.size * w[0].size,
-    )
+def convolution(x: np.ndarray, filters: int, taps: int, groups: int = 1, stride: int = 1, dilation: int = 1) -> Case:
+    """Padded to keep its size, and followed by a ReLU. DirectML takes a sound as a picture of one row."""
+    spatial = x.ndim - 2
+    w = weights(filters, x.shape[1] // groups, *(1 if size == 1 else taps for size in x.shape[2:]))
+    pads, strides, dilations = [size // 2 * dilation for size in w.shape[2:]], [stride] * spatial, [dilation] * spatial
+
+    def build(a: Any, b: Any) -> Any:
+        padding = {"start_padding": pads, "end_padding": pads}
+        return dml.convolution(
+            a, b, strides=strides, dilations=dilations, **padding, group_count=groups, fused_activation=RELU
+        )
+
+    settings = f"pads = {pads * 2}, strides = {strides}, dilations = {dilations}, group = {groups}"
+    return Case([x, w], build, f"c = Conv<{settings}>(a, b) y = Relu(c)", 2 * x[0, 0].size * w.size // stride**spatial)
+
+
+def integer_convolution(n: int) -> Case:
+    x, w = integers(256, np.uint8, *image(n).shape), integers(64, np.int8, 64, 64, 3, 3).view(Weights)
+    peer = "y = ConvInteger<pads = [1, 1, 1, 1]>(a, b)"
+    return Case([x, w], lambda a, b: dml.convolution_integer(a, None, b, **SAME), peer, x.size * w[0].size // 2)
 
 
 def transposed_convolution(n: int) -> Case:
@@ -75,20 +88,31 @@ def transposed_convolution(n: int) -> Case:
     )
 
 
-def lstm(n: int) -> Case:
-    hidden, steps, gates = (
-        max(n // 4, 4),
-        max(n // 16, 2),
-        [dml.ActivationSigmoidDesc(), *[dml.ActivationTanhDesc()] * 2],
-    )
-    inputs = [floats(steps, 4, hidden), weights(1, 4 * hidden, hidden), weights(1, 4 * hidden, hidden)]
+def recurrent(n: int, operator: str, gates: int, layer: Callable[..., Any], activations: list[Any]) -> Case:
+    hidden, steps = max(n // 4, 4), max(n // 16, 2)
+    inputs = [floats(steps, 4, hidden), *(weights(1, gates * hidden, hidden) for _ in range(2))]
 
     def build(*tensors: Any) -> Any:
-        return dml.lstm(
-            *(dml.reinterpret(x, F32, [1, *x.desc.sizes]) for x in tensors), activation_descs=gates
-        ).sequence
+        padded = (dml.reinterpret(x, F32, [1, *x.desc.sizes]) for x in tensors)
+        return layer(*padded, activation_descs=activations).sequence
 
-    return Case(inputs, build, f"y = LSTM<hidden_size = {hidden}>(a, b, c)", steps * 64 * hidden**2, may_own=False)
+    peer = f"y = {operator}<hidden_size = {hidden}{', linear_before_reset = 1' * (operator == 'GRU')}>(a, b, c)"
+    return Case(inputs, build, peer, steps * 16 * gates * hidden**2, may_own=False)
+
+
+def perceptron(n: int) -> Case:
+    x, layers = floats(max(n // 8, 1), 100), [weights(100, 64), weights(64, 32), weights(32, 10)]
+    peer = "e = MatMul(a, b) f = Relu(e) g = MatMul(f, c) h = Tanh(g) i = MatMul(h, d) y = Softmax(i)"
+    return Case([x, *layers], None, peer, 2 * len(x) * sum(layer.size for layer in layers))
+
+
+def digit_network(n: int) -> Case:
+    x, layers = floats(max(n // 16, 1), 1, 28, 28), [weights(8, 1, 5, 5), weights(16, 8, 5, 5), weights(256, 10)]
+    peer = """
+        e = Conv<pads = [2, 2, 2, 2]>(a, b) f = Relu(e) g = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(f)
+        h = Conv<pads = [2, 2, 2, 2]>(g, c) i = Relu(h) j = MaxPool<kernel_shape = [3, 3], strides = [3, 3]>(i)
+        k = Flatten(j) y = MatMul(k, d)"""
+    return Case([x, *layers], None, peer, 2 * len(x) * (784 * layers[0].size + 196 * layers[1].size))
 
 
 def roi_align(n: int) -> Case:
@@ -173,7 +197,21 @@ CASES: dict[str, Callable[[int], Case]] = {
         2,
     ),
     "sigmoid": matrix(dml.activation_sigmoid, "y = Sigmoid(a)"),
+    "gelu": matrix(
+        dml.activation_gelu,
+        """h = Constant<value_float = 0.5>() r = Constant<value_float = 1.4142135>() o = Constant<value_float = 1.0>()
+        s = Div(a, r) e = Erf(s) p = Add(e, o) m = Mul(a, p) y = Mul(m, h)""",
+    ),
+    "logarithm": lambda n: Case([abs(floats(n, n))], dml.log, "y = Log(a)"),
     "sine": matrix(dml.sin, "y = Sin(a)"),
+    "broadcast": lambda n: Case(
+        [floats(n, n), floats(n, 1)], lambda a, b: a + dml.reinterpret(b, F32, [n, n], [1, 0]), "y = Add(a, b)"
+    ),
+    "strided": lambda n: Case(
+        [floats(n, 2 * n)],
+        lambda a: dml.abs(dml.reinterpret(a, F32, [n, n], [2 * n, 2])),
+        f"{ints('s', 0)} {ints('e', 2 * n)} {ints('k', 1)} {ints('t', 2)} c = Slice(a, s, e, k, t) y = Abs(c)",
+    ),
     "cast": matrix(lambda a: dml.cast(a, output_type=dml.FLOAT16), "y = Cast<to = 10>(a)"),
     "transpose": matrix(
         lambda a: dml.identity(dml.reinterpret(a, F32, a.desc.sizes, [1, a.desc.sizes[1]])), "y = Transpose(a)"
@@ -210,6 +248,11 @@ CASES: dict[str, Callable[[int], Case]] = {
         lambda a: dml.max_pooling(a, [3, 3], [2, 2], **SAME).values,
         "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)",
     ),
+    "average-pooling": lambda n: Case(
+        [image(n)],
+        lambda a: dml.average_pooling(a, [1, 1], [3, 3], [1, 1], [1, 1], False),
+        "y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(a)",
+    ),
     "upsampling": lambda n: Case(
         [image(n, 16)],
         lambda a: dml.up_sample_2d(a, dml.Size2D(2, 2), LINEAR),
@@ -223,21 +266,33 @@ CASES: dict[str, Callable[[int], Case]] = {
         2 * n**3,
     ),
     "gemm-one-row": lambda n: Case([floats(1, n), weights(n, n)], dml.gemm, "y = MatMul(a, b)", 2 * n**2),
+    "gemm-skinny": lambda n: Case([floats(4 * n, n), weights(n, 12)], dml.gemm, "y = MatMul(a, b)", 96 * n**2),
+    "gemm-batched": lambda n: Case(
+        [floats(1, n, 32, 32), floats(1, n, 32, 32)], dml.gemm, "y = MatMul(a, b)", 2 * n * 32**3
+    ),
     "gemm-int8": lambda n: Case(
         [integers(256, np.uint8, n, n), integers(64, np.int8, n, n).view(Weights)],
         lambda a, b: dml.matrix_multiply_integer(a, None, b),
         "y = MatMulInteger(a, b)",
         n**3 // 2,
     ),
-    "convolution": convolution,
-    "depthwise": lambda n: convolution(n, 64),
+    "convolution": lambda n: convolution(image(n), 64, 3),
+    "convolution-1d": lambda n: convolution(floats(1, 64, 1, 16 * n), 64, 7),
+    "convolution-3d": lambda n: convolution(floats(1, 32, 8, *[max(n // 16, 4)] * 2), 32, 3),
+    "convolution-stem": lambda n: convolution(image(4 * n, 3), 32, 3, stride=2),
+    "convolution-grouped": lambda n: convolution(image(n), 64, 3, groups=8),
+    "convolution-dilated": lambda n: convolution(image(n), 64, 3, dilation=2),
+    "convolution-int8": integer_convolution,
+    "depthwise": lambda n: convolution(image(n), 64, 3, groups=64),
+    "depthwise-7x7": lambda n: convolution(image(n), 64, 7, groups=64),
     "transposed-convolution": transposed_convolution,
     "quantize": lambda n: Case(
         [floats(n, n), np.float32([0.03]).view(Weights)],
         lambda a, b: dml.quantize_linear(a, dml.reinterpret(b, F32, [n, n], [0, 0])),
         "y = QuantizeLinear(a, b)",
     ),
-    "lstm": lstm,
+    "lstm": lambda n: recurrent(n, "LSTM", 4, dml.lstm, [SIGMOID, TANH, TANH]),
+    "gru": lambda n: recurrent(n, "GRU", 3, dml.gru, [SIGMOID, TANH]),
     "attention": attention,
     "pooling-gradient": pooling_gradient,
     "batch-norm-gradient": normalization_gradient,
@@ -248,4 +303,6 @@ CASES: dict[str, Callable[[int], Case]] = {
         lambda _: torch.empty(n * n, dtype=torch.int32).random_(),
         is_comparable=False,
     ),
+    "perceptron": perceptron,
+    "digit-network": digit_network,
 }

@@ -1,4 +1,4 @@
-"""Each family of DirectML operators, through a bound dispatch, beside the fastest peer that has the operator."""
+"""DirectML operators through a bound dispatch, and small graphs through `run`, beside the fastest peer for each."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ import torch
 from operator_cases import CASES, Case, Weights
 from timing import geometric_mean, medians, print_header, print_row, relative_error
 
+import directrix
 import directrix.directml as dml
 from directrix.backends.cpu import rates
 from directrix.directml.fields import fields_of
 
 
-def ours(case: Case, device: dml.Device):
+def dispatched(case: Case, device: dml.Device):
     graph = dml.GraphBuilder(device)
     owned = [case.may_own and isinstance(array, Weights) for array in case.inputs]
     descs = [
@@ -45,7 +46,7 @@ def ours(case: Case, device: dml.Device):
     return table.dispatch, results[0].read(desc.element_type.numpy, desc.sizes)
 
 
-def onnx_peers(case: Case, threads: int) -> dict:
+def as_onnx(case: Case) -> tuple[bytes, dict[str, np.ndarray]]:
     names = "abcdefghi"
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> g () => () {{ {case.peer} }}')
     feeds = {}
@@ -56,14 +57,25 @@ def onnx_peers(case: Case, threads: int) -> dict:
             feeds[name] = array.astype(np.int64) if array.dtype == np.uint32 else array
             kind = onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype)
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
-    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y") if case.directml else onnx.helper.make_tensor_value_info("y",1,None))
+    return model.SerializeToString(), feeds
+
+
+def loaded(case: Case, threads: int):
+    data, feeds = as_onnx(case)
+    model = directrix.load(data, threads=threads)
+    return lambda: model.run(feeds), model.run(feeds)["y"]
+
+
+def onnx_peers(case: Case, threads: int) -> dict:
+    data, feeds = as_onnx(case)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(data, options)
     peers = {"ONNX Runtime": lambda: session.run(None, feeds)[0]}
     with contextlib.suppress(RuntimeError, openvino.frontend.OpConversionFailure):
         core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-        request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+        request = core.compile_model(core.read_model(data), "CPU", settings).create_infer_request()
         peers["OpenVINO"] = lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
     return peers
 
@@ -90,7 +102,7 @@ def main() -> None:
         cells = []
         for side in arguments.sides:
             case = CASES[name](side)
-            dispatch, found = ours(case, device)
+            dispatch, found = dispatched(case, device) if case.directml else loaded(case, arguments.threads)
             peers = onnx_peers(case, arguments.threads) if isinstance(case.peer, str) else torch_peer(case)
             expected = np.asarray(next(iter(peers.values()))()).reshape(found.shape)
             if case.is_comparable and not relative_error(found, expected) <= 1e-4:

@@ -71,8 +71,11 @@ class Layouts:
         if not candidates:
             return tuple(axes)
         main = max(candidates, key=lambda load: typical(points(load.free.intersection(axes))))
-        strides = {axis: stride for axis in axes if (stride := self.stride(main, axis)) is not None}
-        ordered = iter(sorted(strides, key=lambda axis: -strides[axis]))
+        # An axis that only picks places in a dimension has that dimension's stride.
+        dimensions = zip(main.index, self.place(main.tensor).strides, strict=True)
+        strides = {axis: typical(stride) for at, stride in dimensions for axis in free(at).intersection(axes)}
+        strides |= {axis: stride for axis in axes if (stride := self.stride(main, axis)) is not None}
+        ordered = iter(sorted(filter(strides.__contains__, axes), key=lambda axis: -strides[axis]))
         return tuple(next(ordered) if axis in strides else axis for axis in axes)
 
     def contiguous_along(self, axis: Axis, value: Scalar, stage: Callable[..., Tensor]) -> Scalar:
