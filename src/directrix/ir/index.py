@@ -369,6 +369,10 @@ def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
         low, high = bounds(rest)
         if low // divisor == high // divisor:
             return whole + low // divisor, rest - low // divisor * divisor
+        # Factors that exceed multiples of the divisor by little, as after a shuffle of channels.
+        excess = from_terms({monomial: factor % divisor for monomial, factor in terms(rest).items()})
+        if within(excess, divisor):
+            return whole + _long_division(rest - excess, divisor)[0], excess
         if carry := terms(rest).get((), 0) // divisor:
             whole, rest = whole + carry, rest - carry * divisor
     # (g*a + b) / (g*d), with b < g, is a / d.

@@ -20,8 +20,8 @@ from ...ir.loops import Fold, Reduce
 from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Scalar, conjuncts
 from ..evaluator import Evaluator
 from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
+from .exponentials import Fraction, Scaled, emit_instruction
 from .rows import Row, RowElement
-from .scaling import Scaled, emit_scaled
 from .tiles import CpuMachine
 from .vectorize import SHORT_STRIDES, lanes_for, own_vector_axis
 
@@ -100,8 +100,8 @@ class Emitter(Evaluator[Value]):
                 return literal(expr.array.view("u2") if dtype.is_half else value, register_type(dtype))
             case Apply():
                 return self._apply(expr)
-            case Scaled(value, exponent):
-                return emit_scaled(self.code, self(value), self(exponent))
+            case Scaled() | Fraction():
+                return emit_instruction(self.code, expr, map(self, expr.children))
             case Binary():
                 return self._index(expr)
             case FromIndex(value) | Lookup(value):

@@ -16,11 +16,11 @@ from ..distinct import distinct_kernels
 from ..frame import FrameLayout
 from . import team
 from .assembler import Function, Value, literal
+from .exponentials import with_short_exponentials
 from .expressions import ZEROS_BYTES, Emitter
 from .jit import assemble
 from .nests import NestKernel
 from .products import ProductKernel
-from .scaling import with_scaled_exponentials
 from .target import CpuTarget
 from .tiles import CpuMachine
 from .transposes import TransposingKernel, transposed_axes
@@ -67,7 +67,7 @@ def _slot(code: Function, block: str, position: int, element: str = "i64") -> Va
 
 
 def _schedule(kernel: Kernel, machine: CpuMachine, threads: Size) -> NestKernel | ProductKernel | TransposingKernel:
-    kernel = legalize(with_scaled_exponentials(kernel) if "avx512f" in machine.traits.needs else kernel)
+    kernel = legalize(with_short_exponentials(kernel) if "avx512f" in machine.traits.needs else kernel)
     kind = ProductKernel if kernel.product else TransposingKernel if transposed_axes(kernel) else NestKernel
     return kind(kernel, machine, threads)
 

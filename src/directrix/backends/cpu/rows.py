@@ -13,7 +13,7 @@ from ...ir.kernel import Buffer, Kernel
 from ...ir.loops import Looping, Reduce
 from ...ir.scalar import Apply, Scalar
 
-_LONGEST, _COSTLY = 8192, 12
+_LONGEST, _COSTLY = 8192, 7
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
 import numpy as np
 
 from ...ir.dtypes import DType
-from ...ir.scalar import Scalar, apply, const, select
+from ...ir.scalar import Apply, Const, Scalar, apply, const, select
 from .floats import at_least, at_most, bias, fma, in_parts, polynomial, power_of_two, with_sign_of
 
 _LN2 = sum((Fraction(2, n * 3**n) for n in range(1, 81, 2)), Fraction())
+
+
+def _nodes(low: float, high: float, count: int) -> np.ndarray:
+    """Chebyshev's, at which a least-squares fit is near the best for the worst case."""
+    return low + (np.cos((np.arange(count) + 0.5) * np.pi / count) + 1) * (high - low) / 2
 
 
 @cache
@@ -21,7 +27,7 @@ def _series(dtype: DType) -> list[float]:
     taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 14)])
     if dtype is DType.FLOAT64:
         return list(map(float, taylor.coef))
-    nodes = np.cos((np.arange(40) + 0.5) * np.pi / 40) * math.log(2) / 2
+    nodes = _nodes(-math.log(2) / 2, math.log(2) / 2, 40)
     return np.polynomial.polynomial.polyfit(nodes, taylor(nodes), 4, w=abs(nodes)).tolist()
 
 
@@ -58,10 +64,22 @@ def exp(x: Scalar) -> Scalar:
     return fma(small, half, half) * power_of_two(exponent - (exponent >> 1), x.dtype)
 
 
+@cache
+def _quintic(low: float, high: float, base: float) -> list[float]:
+    """The polynomial that is `base**x` between `low` and `high`, to a relative 1e-7, and exactly 1 at 0."""
+    xs = _nodes(low, high, 40)
+    return [1, *np.polynomial.polynomial.polyfit(xs, (base**xs - 1) / xs, 4, w=abs(xs) / base**xs).tolist()]
+
+
 def exp_in_parts(x: Scalar) -> tuple[Scalar, Scalar]:
-    """The m and the whole n for which e**x = m * 2**n."""
+    """The m and the whole n for which e**x = m * 2**n, in float32."""
     shifted, rest = _split(_within_range(x))
-    return polynomial(rest, [1, 1, *_series(x.dtype)]), shifted - _shifter(x.dtype)
+    return polynomial(rest, _quintic(-math.log(2) / 2, math.log(2) / 2, math.e)), shifted - _shifter(x.dtype)
+
+
+def power_of_fraction(x: Scalar) -> Scalar:
+    """2**x from 0 to 1, in float32."""
+    return polynomial(x, _quintic(0, 1, 2))
 
 
 def _saturation(dtype: DType) -> float:
@@ -89,7 +107,7 @@ def tanh(x: Scalar) -> Scalar:
 def _erf_exponent(dtype: DType) -> tuple[float, list[float]]:
     """The end of erf's range, and the P for which erfc(x) = e**(x * P(2 * x / end - 1))."""
     end, degree = (4.0, 8) if dtype is DType.FLOAT32 else (6.0, 26)
-    nodes = np.cos((np.arange(400) + 0.5) * np.pi / 400)
+    nodes = _nodes(-1, 1, 400)
     xs = (nodes + 1) * end / 2
     values = [(math.log1p(-math.erf(x)) if x < 1 else math.log(math.erfc(x))) / x for x in xs]
     sensitivity = np.array([x * math.erfc(x) / math.erf(x) for x in xs])
@@ -109,6 +127,25 @@ def erf(x: Scalar) -> Scalar:
     # A fit made in float64 cannot reach float64's last bits where erf is small.
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(19)]
     return select(size < 1, x * polynomial(x * x, series), fitted)
+
+
+@cache
+def _erfc_exponent(degree: int) -> list[float]:
+    """The P for which erfc(x) = 2**(x * P(x)). At degrees 4 and 7 it keeps falling past its range."""
+    xs = _nodes(0, 4, 200)
+    values = np.array([math.erfc(x) for x in xs])
+    return np.polynomial.polynomial.polyfit(xs, np.log2(values) / xs, degree, w=xs * values**0.5).tolist()
+
+
+def one_plus_erf(x: Scalar, exp2: Callable[[Scalar], Scalar], degree: int) -> Scalar:
+    """For a machine with a quick `exp2`. The error is absolute: 1e-5 at degree 4, and 3e-7 at 7."""
+    scale = 1.0
+    match x:
+        case Apply("mul" | "div" as operation, _, (unscaled, Const(_, factor))) if 0.25 <= factor <= 4:
+            x, scale = unscaled, factor if operation == "mul" else 1 / factor
+    coefficients = [each * scale**power for power, each in enumerate(_erfc_exponent(degree), 1)]
+    tail = exp2(abs(x) * polynomial(abs(x), coefficients))
+    return select(x < 0, tail, 2 - tail)
 
 
 def _reduced_log(x: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:
@@ -138,8 +175,21 @@ def log1p(x: Scalar) -> Scalar:
     return log(rounded) + select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
 
 
+# The exponents that normalisations use, as functions of the base and its square root.
+_ROOTS: dict[float, Callable[[Scalar, Scalar], Scalar]] = {
+    0.5: lambda _, root: root,
+    -0.5: lambda _, root: 1 / root,
+    0.75: lambda _, root: root * apply("sqrt", root),
+    -0.75: lambda _, root: 1 / (root * apply("sqrt", root)),
+    1.5: lambda x, root: x * root,
+    -1: lambda x, _: 1 / x,
+}
+
+
 def _positive_power(x: Scalar, y: Scalar) -> Scalar:
     """The logarithm's rounding error grows with the result's exponent, so it needs more bits than the result has."""
+    if isinstance(y, Const) and y.value in _ROOTS:
+        return _ROOTS[y.value](x, apply("sqrt", x))
     if x.dtype is DType.FLOAT32:
         return exp(y.to(DType.FLOAT64) * log(x.to(DType.FLOAT64))).to(x.dtype)
     exponent, excess, s, series = _reduced_log(x)
