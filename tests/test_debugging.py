@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 from onnx_models import from_text, normal
 
 import directrix
-from directrix.cli import main
 from directrix.debugging import check, fetch
 from directrix.mps import GraphWriter
 from directrix.passes import fuse
@@ -188,22 +186,15 @@ def test_programs(name, device_name):
     assert any(key.startswith("value") for key in found)
 
 
-def test_from_the_command_line(tmp_path, monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["directrix", *arguments, "-i", "x.npy"])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, capsys.readouterr().out
-
+def test_from_the_command_line(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("model.onnx").write_bytes(SPOILED.SerializeToString())
     np.save("x.npy", np.float32([1, -1, 2]))
-    status, printed = run("check", "model.onnx")
-    assert status == 1 and printed.startswith("infinity  Log 'logarithm'")
-    assert run("fetch", "model.onnx", "a", "-o", "a.npz") == (0, "a  float32[3]  1 0 2\n")
+    assert command("check", "model.onnx", "-i", "x.npy", status=1).out.startswith("infinity  Log 'logarithm'")
+    assert command("fetch", "model.onnx", "a", "-i", "x.npy", "-o", "a.npz").out == "a  float32[3]  1 0 2\n"
     assert np.load("a.npz")["a"].tolist() == [1, 0, 2]
     np.save("x.npy", np.float32([1, 1, 2]))
-    assert run("check", "model.onnx")[0] == 0
+    command("check", "model.onnx", "-i", "x.npy")
 
 
 def test_the_switch_prints_every_stage_even_with_a_warm_cache(monkeypatch, capsys):

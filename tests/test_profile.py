@@ -4,10 +4,8 @@ from pathlib import Path
 
 import numpy as np
 from onnx_models import from_text, normal
-from typer.testing import CliRunner
 
 import directrix
-from directrix.cli.commands import app
 from directrix.runtime.profile import time_kernels
 
 
@@ -24,10 +22,10 @@ def test_kernels_carry_their_nodes_and_their_work(device_name):
     np.testing.assert_array_equal(model.run({"x": x})["y"], np.nonzero(x @ normal(0, 64, 32) > 0))
 
 
-def test_the_command_lists_kernels_and_writes_a_trace(tmp_path):
+def test_the_command_lists_kernels_and_writes_a_trace(tmp_path, command):
     digits = Path(__file__).parents[1] / "examples" / "digits.onnx"
     arguments = ["profile", str(digits), "--seconds", "0", "--top", "0", "--trace", str(tmp_path / "trace.json")]
-    head, *rows, whole = CliRunner().invoke(app, arguments, catch_exceptions=False).output.splitlines()
+    head, *rows, whole = command(*arguments).out.splitlines()
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert head.split()[-2:] == ["floor", "nodes"] and whole.endswith(f"{len(events)} kernels")
     assert len(rows) == len(events) and any("Softmax 'probabilities'" in row for row in rows)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,27 +11,16 @@ from onnx_models import from_text, normal
 from PIL import Image
 
 import directrix
-from directrix.cli import console, main
+from directrix.cli import console
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DIGITS, SEVEN = EXAMPLES / "digits.onnx", EXAMPLES / "seven.png"
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "sept é", "eight", "nine"]
 
 
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs a command in an empty folder, and returns its output and its complaints."""
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["directrix", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return run
 
 
 @pytest.fixture
