@@ -66,6 +66,7 @@ class Node:
             self.custom = library.custom(self) if library.custom else None
         # Whether it is known, without tracing, to run on the host.
         self.is_hosted = bool(self.operator and not (self.operator.traced or self.custom))
+        self.is_zip_map = self.is_hosted and self.kind == "ZipMap"
         self.is_loop = bool(self.operator and self.subgraphs) and self.kind != "If"
         captured = (name for subgraph in self.subgraphs.values() for name in subgraph.captures)
         self.reads = list(dict.fromkeys(filter(None, (*self.inputs, *captured))))
@@ -146,6 +147,9 @@ class Graph:
             computed += [] if is_constant else [proto]
         self.nodes = self._constants_late([Node(proto, self, at) for at, proto in enumerate(computed)])
         read = (*(name for node in self.nodes for name in node.reads), *outputs)
+        # A ZipMap that only gives an output goes last, where it cuts no stage in two.
+        wanted = {name for node in self.nodes for name in node.reads}
+        self.nodes.sort(key=lambda node: node.is_zip_map and wanted.isdisjoint(node.outputs))
         self.captures: list[str] = [name for name in dict.fromkeys(read) if name not in own]
 
     @staticmethod

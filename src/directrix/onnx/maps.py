@@ -25,12 +25,12 @@ def _keys(strings: Sequence[str], integers: Sequence[int]) -> Sequence[Any]:
 
 
 @on_host("ZipMap", ML)
-def _zip_map(
-    x: np.ndarray, *, classlabels_strings: Sequence[str] = (), classlabels_int64s: Sequence[int] = ()
-) -> Items:
+def zip_map(x: np.ndarray, *, classlabels_strings: Sequence[str] = (), classlabels_int64s: Sequence[int] = ()) -> Items:
     keys = _keys(classlabels_strings, classlabels_int64s)
     if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
         raise Error(f"it has {len(keys)} keys, but the input has the shape {list(x.shape)}")
+    if x.size == len(keys):
+        return Items([dict(zip(keys, x.ravel().tolist()))])  # noqa: B905 (`strict` would double its time)
     # Column by column, as a list for each row would cost more than its map.
     columns, blank = np.atleast_2d(x).T.tolist(), dict.fromkeys(keys)
     maps = Items([blank.copy() for _ in columns[0]])

@@ -34,6 +34,7 @@ from .ports import require_declared_type
 from .registry import NeedsHost
 from .schemas import check_host_inputs
 from .scopes import OPAQUE, Scope, TracingScope, stirred
+from .shortcuts import Edges
 
 _ENTROPY = Port("", DType.UINT64, (2,))
 
@@ -66,6 +67,7 @@ class _Stage:
         self._inputs = [name for name in read if name in plan.given or not plan.graph.stored.get(name)]
         self._outputs = [name for name in self._producers if plan.last_use.get(name, 0) >= end]
         self._parts: dict[tuple[Any, ...], Part] = {}
+        self._edges = plan.edges_of(self._inputs, self._outputs, end) if start == 0 else None
 
     def _trace(self, values: dict[str, Any]) -> dict[str, Tensor]:
         given = [(name, value) for name, value in values.items() if isinstance(value, Tensor)]
@@ -125,7 +127,10 @@ class _Stage:
         ]
         if library.is_random:
             arrays.append(np.array([secrets.randbits(64), scope.turn], np.uint64))
-        for name, (array, kind) in zip(self._outputs, runner.run(part, arrays), strict=True):
+        results = runner.run(part, arrays, wants_shortcut=self._edges is not None)
+        if self._edges and runner.shortcut:
+            runner.shortcut = self._edges.around(runner.shortcut, scope.values)
+        for name, (array, kind) in zip(self._outputs, results, strict=True):
             scope.values[name] = handles.decode(on_host(array), kind) if kind.is_handle else array
 
 
@@ -145,8 +150,15 @@ class _Plan:
     """A graph's steps. `given` are the stored values that the caller replaces."""
 
     def __init__(
-        self, graph: Graph, given: frozenset[str], device: str, folder: Folder | None, has_custom: bool
+        self,
+        graph: Graph,
+        given: frozenset[str],
+        device: str,
+        signature: Signature,
+        folder: Folder | None,
+        has_custom: bool,
     ) -> None:
+        self._signature = signature
         self.graph, self.given, self.device, self.has_custom = graph, given, device, has_custom
         self.name = "plan-" + digest_of(repr((graph.path, sorted(given))).encode())
         self._folder = None if has_custom else folder
@@ -172,6 +184,14 @@ class _Plan:
             if isinstance(value, Tensor):
                 self._measured.update((name, at, False) for at, size in enumerate(value.shape) if is_measured(size))
                 self._measured.update((name, at, True) for at, size in sizes_sought(value) if is_measured(size))
+
+    def edges_of(self, reads: Sequence[str], made: Sequence[str], end: int) -> Edges | None:
+        """For the first stage, if a shortcut can stand for the whole call."""
+        graph = self.graph
+        if graph.path or self.given or graph.library.is_random or not all(n.is_zip_map for n in graph.nodes[end:]):
+            return None
+        edges = Edges(graph, self._signature, reads, made)
+        return edges if edges.can_repeat else None
 
     def _step(self, start: int) -> tuple[_Stage | _HostStep, list[str]]:
         """The step that starts here, and the values that are dead after it."""
@@ -246,7 +266,7 @@ class StagedModel:
     def __init__(self, graph: Graph, signature: Signature, folder: Folder | None, has_custom: bool) -> None:
         self._graph, self._signature = graph, signature
         self._declared = {port.name: port for port in signature.outputs}
-        self.plan = cache(lambda graph, given, device: _Plan(graph, given, device, folder, has_custom))
+        self.plan = cache(lambda graph, given, device: _Plan(graph, given, device, signature, folder, has_custom))
         self.constant = cache(lambda read: read_only(read()))
 
     def __call__(self, runner: Runner, inputs: Mapping[str, Any]) -> list[Any]:

@@ -215,7 +215,7 @@ class Context:
         self._execution.perform(actions)
         results = dict(zip(self._output_ports, outputs, strict=False))
         if not provide and not targets:
-            self._execution.remember(variant, usable, results, actions)
+            self._execution.shortcut = self._execution.shortcut_for(variant, usable, results, actions)
 
         is_direct = len(targets) == len(results) and variant.is_repeatable
         for name, target in targets.items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backends.arrays import Array, DeviceArray
 from ..backends.device import CANCELLED, HEADER, Action, Device, Memory
-from ..backends.memory import empty
+from ..backends.memory import address_of, empty
 from ..ir.errors import Error
 from .variants import Variant
 from .weights import Weights
@@ -127,16 +127,17 @@ class Execution:
                 frame[segment.measure_slot] = sizes[-1]
         return outputs, [*actions, *downloads, *queue.wait]
 
-    def remember(
+    def shortcut_for(
         self, variant: Variant, inputs: Mapping[str, Array], outputs: Mapping[str, Array], actions: Sequence[Action]
-    ) -> None:
-        """Makes `shortcut` repeat the latest call, which only had new outputs, on other arrays of the same shapes.
+    ) -> Shortcut | None:
+        """What repeats the latest call, which only had new outputs, on other arrays of the same shapes.
 
-        It gives None for any other inputs. On a CPU, only their addresses change; that is all that it does.
+        It gives None for any other inputs. On a CPU, only their addresses change; that is all that it does. It holds
+        until the next `prepare`.
         """
         executable, (launch, *copies) = variant.executable, actions
         if copies or not variant.is_repeatable or set(map(type, inputs.values())) - {np.ndarray}:
-            return
+            return None
         frame: Any = self._running
         status, count, new, ndarray = self._status, len(inputs), np.empty, np.ndarray
         address = ctypes.addressof
@@ -151,13 +152,18 @@ class Execution:
                     array = arrays[name]
                     if type(array) is not ndarray or array.shape != shape or array.dtype is not dtype:
                         return None
-                    frame[slot] = at = address(view(array))
-                    if at & 7:
+                    try:
+                        frame[slot] = at = address(view(array))
+                    except TypeError:  # Read-only, as a data frame's columns are, or strided.
+                        if not array.flags.c_contiguous:
+                            return None
+                        frame[slot] = at = address_of(array)
+                    if at & 7 and at % dtype.alignment:
                         return None
                 for name, shape, dtype, slot in made:
                     results[name] = array = new(shape, dtype)
                     frame[slot] = address(view(array))
-            except (LookupError, TypeError, ValueError, MemoryError):  # Missing, read-only, strided or empty.
+            except (LookupError, TypeError, ValueError, MemoryError):  # Missing, strided or empty.
                 return None
             if len(arrays) != count:
                 return None
@@ -167,7 +173,7 @@ class Execution:
                 raise _failure(frame, status, variant)
             return results
 
-        self.shortcut = shortcut
+        return shortcut
 
     def perform(self, actions: Sequence[Action]) -> None:
         """The actions must be the latest that were prepared. They may be performed any number of times."""

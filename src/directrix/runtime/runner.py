@@ -12,7 +12,7 @@ from ..backends.device import Device
 from ..ir.dtypes import element_type_of
 from ..ir.errors import Error
 from .engine import Engine
-from .execution import WAS_CANCELLED, Execution
+from .execution import WAS_CANCELLED, Execution, Shortcut
 from .values import Items, on_host, plain
 from .variants import Part
 
@@ -26,16 +26,19 @@ class Runner:
         self.stream = execution.queue.stream
         self.is_cancelled = False
         self.parts_run = 0
+        # Repeats a part that wanted it. Stages that ask for one make it stand for their whole call.
+        self.shortcut: Shortcut | None = None
 
     def evaluate(self, inputs: Mapping[str, Any], kept: Collection[str]) -> list[Any]:
         """The model's outputs, none of which shares memory with anything else."""
         assert self._engine.stages is not None
-        self.is_cancelled = False
+        self.is_cancelled, self.shortcut = False, None
         usable = {name: plain(value) for name, value in inputs.items()}
         given = [item for value in usable.values() for item in (value if isinstance(value, Items) else [value])]
         if self.stream is not None:
             self.follow(given)
         results = self._engine.stages()(self, usable)
+        self._execution.shortcut = None if kept else self.shortcut
         taken = set(map(id, given))
 
         def own(value: Any, is_kept: bool = False) -> Any:
@@ -87,7 +90,7 @@ class Runner:
         if self.is_cancelled:
             raise Error(WAS_CANCELLED)
 
-    def run(self, part: Part, arrays: Sequence[Array]) -> list[tuple[Array, Any]]:
+    def run(self, part: Part, arrays: Sequence[Array], wants_shortcut: bool = False) -> list[tuple[Array, Any]]:
         """Each output, with its element type."""
         variants = self._engine.for_target(self._target, part)
         variant, sizes = variants.find(arrays) or variants.obtain(arrays, self._engine.progress)
@@ -99,6 +102,12 @@ class Runner:
         outputs, actions = self._execution.prepare(variant, sizes, arrays, None if self.stream is None else provide)
         self._execution.perform(actions)
         self.parts_run += 1
+        if wants_shortcut:
+            given, made = (
+                {port.name: array for port, array in zip(*side, strict=True)}
+                for side in ((part.signature.inputs, arrays), (part.signature.outputs, outputs))
+            )
+            self.shortcut = self._execution.shortcut_for(variant, given, made, actions)
         return [(array, output.dtype) for array, output in zip(outputs, variant.executable.outputs, strict=True)]
 
 

@@ -64,7 +64,7 @@ def _from_python(port: Port, value: Any) -> np.ndarray:
     return converted
 
 
-def _strings(port: Port, value: Any) -> np.ndarray:
+def as_strings(port: Port, value: Any) -> np.ndarray:
     try:
         array = np.array(value, object, order="C")
     except ValueError:
@@ -124,7 +124,7 @@ def as_value(port: Port, value: Any, device: Device) -> Any:
     if value is None and not port.required:
         return None
     if port.item is None:
-        return _strings(port, value) if port.element_type is Coding.STRING else as_array(port, value, device)
+        return as_strings(port, value) if port.element_type is Coding.STRING else as_array(port, value, device)
     return (_map if port.kind == "map" else _sequence)(port, port.item, value, device)
 
 
