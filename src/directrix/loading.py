@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import gc
 import os
+import threading
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
+from .backends.forks import hold_across_forks
 from .ir.errors import Error, explaining
 from .runtime.cache import Folder
 from .runtime.devices import find_device
@@ -77,6 +81,36 @@ class Source:
     def release(self) -> None:
         self.__dict__.pop("parsed", None)
 
+    def with_method(self, name: str) -> Source:
+        return Source(self._main, self._operators, name, self._parts)
+
+    def shares_state_with(self, other: Source) -> bool:
+        own, others = (set(each.signature.shared_state.values()) for each in (self, other))
+        return self._main.digest == other._main.digest and not own.isdisjoint(others)
+
+
+# The methods in use that have shared state, each with the method that `load` was asked for on the way to it.
+_sharers: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
+_sharers_lock = hold_across_forks(threading.Lock(), is_innermost=True)
+
+
+def _refuse_apart(opened: Source) -> None:
+    """Two loads have two states, so a `decode` loaded beside a `prefill` would silently read an empty cache."""
+
+    def partner() -> str | None:
+        with _sharers_lock:
+            in_use = list(_sharers.items())
+        return next((first for other, first in in_use if first != name and other.shares_state_with(opened)), None)
+
+    name = opened.signature.method
+    if opened.signature.shared_state and partner() is not None:
+        gc.collect()  # That model may be one that nothing uses any more.
+        if (first := partner()) is not None:
+            raise Error(
+                f"the method {name!r} shares state with another, but would not see that of the model already loaded "
+                f"for {first!r}; call `.method({name!r})` on that model instead of loading the file again"
+            )
+
 
 def open_source(source: Any, operators: Any, method: str | None) -> Source:
     if operators is not None and not hasattr(operators, "operator_for"):
@@ -97,10 +131,22 @@ def open_source(source: Any, operators: Any, method: str | None) -> Source:
     return Source(contents, copy.copy(operators), method, {})
 
 
-def _model(opened: Source, device: str, threads: int | None, precision: str) -> Model:
+def model_of(opened: Source, device: str, threads: int | None, precision: str) -> Model:
     settings = find_device(device), threads, precision
-    model = Model(opened.signature, opened.trace, *settings, opened.cache, opened.release, lambda: opened.staged)
-    model.recipe = partial(_model, opened, device, threads, precision)
+    return Model(opened.signature, opened.trace, *settings, opened.cache, opened.release, lambda: opened.staged)
+
+
+def _loaded(opened: Source, settings: tuple[str, int | None, str], first: str | None = None) -> Model:
+    """`first` is the method that `load` was asked for, if this is another."""
+    if first is None:
+        _refuse_apart(opened)
+        first = opened.signature.method
+    model = model_of(opened, *settings)
+    model.recipe = partial(_loaded, opened, settings)
+    model.load_method = lambda name: _loaded(opened.with_method(name), settings, first)
+    if opened.signature.shared_state:
+        with _sharers_lock:
+            _sharers[opened] = first
     return model
 
 
@@ -120,4 +166,4 @@ def load(
     multiplied in 16 bits.
     """
     find_device(device)  # Before a download.
-    return _model(open_source(source, operators, method), device, threads, precision)
+    return _loaded(open_source(source, operators, method), (device, threads, precision))

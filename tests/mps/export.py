@@ -18,6 +18,7 @@ from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_
 from executorch.exir.backend.backend_details import CompileSpec
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.runtime import Runtime
 from torch import nn
 from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it registers operators)
 from torch.export import Dim
@@ -335,7 +336,6 @@ TWICE = [(torch.ones(3),)] * 2
 PEEK, STATELESS = {"peek": lambda m, x: torch.cat([m.total, x])}, {"stateless": lambda _, x: x * 3}
 program(*TWICE, methods={"again": accumulate}, total=torch.zeros(3), name="separate_state")(accumulate)
 program(*TWICE, config=sharing(), methods=PEEK | STATELESS, total=torch.zeros(3), name="shared_state")(accumulate)
-program(*TWICE, config=sharing(), methods=STATELESS, total=torch.zeros(3), name="state_for_one_method")(accumulate)
 
 
 @program(
@@ -418,8 +418,54 @@ def dynamic_images(m, x):
     )
 
 
+def attend(m, x, at):
+    m.cache.index_put_((at,), m.dense(x))
+    m.count.add_(x.shape[0])
+    return (x @ m.cache.T).softmax(-1) @ m.cache + m.count
+
+
+def replace(m, x):
+    m.cache.copy_(x.sin())
+    return x.sum()
+
+
+def export_conversation(name):
+    """Methods that share buffers, called in turn. The results are those of ExecuTorch's own runtime."""
+    parts = {"dense": nn.Linear(4, 4).requires_grad_(False), "cache": torch.zeros(6, 4), "count": torch.tensor([0.5])}
+    bodies = {
+        "prefill": attend,
+        "decode": attend,
+        "flat": lambda m, x: m.cache.view(24) + x,
+        "counted": lambda m, x: m.count * x,
+        "replace": replace,
+    }
+    calls = [
+        ("counted", normal(1)),
+        ("prefill", normal(3, 4), torch.arange(3)),
+        *(("decode", normal(1, 4), torch.tensor([at])) for at in (3, 4)),
+        ("flat", normal(24)),
+        ("replace", normal(6, 4)),
+        ("decode", normal(1, 4), torch.tensor([0])),
+        ("counted", normal(1)),
+    ]
+    exported = {
+        method: torch.export.export(Wrapped(bodies[method], copy.deepcopy(parts)).eval(), tuple(inputs))
+        for method, inputs in {method: inputs for method, *inputs in calls}.items()
+    }
+    config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["cache", "count"])], **sharing())
+    (path := FOLDER / f"{name}.pte").write_bytes(to_edge_transform_and_lower(exported).to_executorch(config).buffer)
+    loaded = Runtime.get().load_program(path)
+    # All are loaded first, as loading one sets its buffers to their starts.
+    methods, arrays = {method: loaded.load_method(method) for method in bodies}, {}
+    for step, (method, *inputs) in enumerate(calls):
+        arrays |= {f"step{step}_input_{at}": x.numpy() for at, x in enumerate(inputs)}
+        arrays[f"step{step}_output_0"] = methods[method].execute(inputs)[0].numpy().copy()
+        arrays[f"step{step}_method"] = np.array(method)
+    np.savez_compressed(path.with_suffix(".npz"), **arrays)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     with warnings.catch_warnings(action="ignore"):
-        for name in sys.argv[1:] or PROGRAMS:
-            export(name, *PROGRAMS[name])
+        for name in sys.argv[1:] or [*PROGRAMS, "conversation"]:
+            export(name, *PROGRAMS[name]) if name != "conversation" else export_conversation(name)

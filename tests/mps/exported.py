@@ -14,7 +14,8 @@ def calls(path):
     found = {}
     for key, array in np.load(path.with_suffix(".npz")).items():
         step, name = key.split("_", 1) if key.startswith("step") else ("step0", key)
-        found.setdefault(step, ({}, {}))[name.startswith("output")][name] = array
+        if name != "method":
+            found.setdefault(step, ({}, {}))[name.startswith("output")][name] = array
     return list(found.values())
 
 

@@ -5,14 +5,13 @@ import pytest
 from exported import HERE, assert_close, calls
 
 import directrix
-from directrix.cli.commands import app
 from directrix.ir.index import points
 from directrix.mps.programs import ProgramModel
 from directrix.passes.pipeline import make_plan
 from directrix.runtime.tracing import Trace
 
 PROGRAMS = HERE / "exports"
-RUNNABLE = sorted({path.stem for path in PROGRAMS.glob("*.pte")} - {"other_delegate", "random", "shared_state"})
+RUNNABLE = sorted({path.stem for path in PROGRAMS.glob("*.pte")} - {"other_delegate", "random", "conversation"})
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
@@ -56,15 +55,6 @@ def test_methods_are_chosen_by_name(device_name):
         directrix.load(HERE / "cases" / "blob_add_mul.bin", method="forward")
 
 
-def test_only_the_methods_that_share_state_are_refused(device_name):
-    path = PROGRAMS / "shared_state.pte"
-    for method, partner in (("forward", "peek"), ("peek", "forward")):
-        with pytest.raises(directrix.Error, match=f"method '{method}': it shares state with '{partner}', and"):
-            directrix.load(path, device_name, method=method)
-    tripled = directrix.load(path, device_name, method="stateless").run({"input_0": np.float32([1, 2, 3])})
-    assert_close(tripled, {"output_0": np.float32([3, 6, 9])})
-
-
 def test_a_number_fixed_at_export_cannot_change(device_name):
     ((inputs, _),) = calls(PROGRAMS / "methods.pte")
     with pytest.raises(directrix.Error, match="input_1 must be 4"):
@@ -79,10 +69,9 @@ def test_random_tensors_differ_from_call_to_call(device_name):
     assert abs(np.corrcoef(uniform, later)[0, 1]) < 0.06
 
 
-def test_info_describes_a_program(capsys):
-    for name in ("exports/methods.pte", "cases/llama_kv_cache.pte"):
-        app(["info", str(HERE / name)], standalone_mode=False)
-    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+def test_info_describes_a_program(command):
+    printed = "".join(command("info", HERE / name).out for name in ("exports/methods.pte", "cases/llama_kv_cache.pte"))
+    rows = [" ".join(line.split()) for line in printed.splitlines()]
     for start in (
         "input input_0 float32[2, 3]",
         "method forward (loaded) 2 inputs, 1 output,",

@@ -13,7 +13,7 @@ import numpy as np
 from ..backends.cpu.plain import PlainCpu
 from ..ir.dtypes import element_type_of
 from ..ir.errors import Error
-from ..loading import load, open_source
+from ..loading import model_of, open_source
 from ..runtime.devices import find_device
 from ..runtime.watching import Operation
 from .subjects import Seen, subject_of
@@ -96,7 +96,7 @@ def check(
     """
     if tolerance is not None and not tolerance >= 0:
         raise Error(f"tolerance is a number from 0 upwards, not {tolerance!r}")
-    context = load(source, device, threads, precision, operators, method).context()
+    context = model_of(open_source(source, operators, method), device, threads, precision).context()
     for name, value in inputs.items():
         context.bind(name, value)
     context.evaluate()

@@ -71,15 +71,6 @@ def _place(tensor: Record) -> Place | None:
     return planned and Place(planned.memory_id, planned.memory_offset_high << 32 | planned.memory_offset_low)
 
 
-def places_used(plan: Record) -> set[Place | None]:
-    """Where a method reads or writes. It also declares the buffers that it never touches."""
-    values = {id: value.value for id, value in enumerate(plan.values) if value.value}
-    calls = [vars(step.call) for chain in plan.chains for step in chain.instructions if step.call]
-    ids = {*plan.outputs, *(id for call in calls for id in call.get("args", [call.get("move_from")]))}
-    ids.update(id for value in values.values() if value.kind.endswith("TensorList") for id in value.ids)
-    return {_place(value) for id, value in values.items() if id in ids and value.kind == "Tensor"}
-
-
 def _slot(tensor: Record, container: Container) -> Slot:
     dtype, is_dynamic, extra = scalar_type(tensor.scalar_type), tensor.shape_dynamism != 0, tensor.extra_tensor_info
     shape, order = checked_shape(tensor.sizes, is_dynamic), tensor.dim_order or range(len(tensor.sizes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..runtime.watching import Watch
 from .blobs import counted
 from .container import Container
 from .interpreter import DRAWS, trace_method
-from .methods import NUMBER_TYPES, Method, places_used
+from .methods import NUMBER_TYPES, Method, Slot
 
 _DEFAULT_METHOD = "forward"
 _SHARED_MEMORY = 2  # Where `share_mutable_buffers` puts each buffer, at one offset for all methods.
@@ -46,15 +46,10 @@ def _summary(plan: flat.Record) -> str:
     return ", ".join(counted(count, noun) for noun, count in counts.items()) + delegates
 
 
-def _refuse_shared_state(method: Method, others: Mapping[str, flat.Record]) -> None:
-    """Each model has state of its own, so neither method would see what the other wrote."""
-    places = (method.tensors[id].place for id in method.state)
-    shared = {place for place in places if place and place.memory == _SHARED_MEMORY}
-    if shared and (partners := [name for name, plan in others.items() if shared & places_used(plan)]):
-        raise Error(
-            f"it shares state with {', '.join(map(repr, partners))}, and methods cannot share state here; export one "
-            "method that does the work of both or, if they need not share, export without share_mutable_buffers"
-        )
+def _shared_as(slot: Slot) -> Hashable | None:
+    """What all methods know a shared buffer by. They may view it in different shapes."""
+    place = slot.place
+    return (place.offset, slot.nbytes, slot.dtype) if place and place.memory == _SHARED_MEMORY else None
 
 
 class ProgramModel:
@@ -69,7 +64,6 @@ class ProgramModel:
             raise Error(f"there is no method {name!r}; the program has {', '.join(map(repr, plans)) or 'none'}")
         with explaining(f"method {name!r}"):
             self._method = method = Method(plans[name], container)
-            _refuse_shared_state(method, {other: plan for other, plan in plans.items() if other != name})
         self._inputs, self._outputs = (
             {f"{side}_{at}": id for at, id in enumerate(ids) if method.values[id].kind in ("Tensor", *NUMBER_TYPES)}
             for side, ids in (("input", plans[name].inputs), ("output", plans[name].outputs))
@@ -80,9 +74,10 @@ class ProgramModel:
         )
         state = [Port(name, method.tensors[id].dtype, method.tensors[id].shape) for name, id in self._state.items()]
         starts = {name: method.tensors[id].contents for name, id in self._state.items()}
+        shared = {name: key for name, id in self._state.items() if (key := _shared_as(method.tensors[id]))}
         details = [
             *(("bound", port.name, port.description) for port in inputs if port.description),
-            *(("state", port.name, port.type) for port in state),
+            *(("state", port.name, port.type + ", shared by methods" * (port.name in shared)) for port in state),
             *(("method", other + " (loaded)" * (other == name), _summary(plan)) for other, plan in plans.items()),
             *method.describe(),
         ]
@@ -95,6 +90,8 @@ class ProgramModel:
             tuple(state),
             initial_state={name: np.array(start) for name, start in starts.items() if start is not None},
             details=tuple(details),
+            method=name,
+            shared_state=shared,
         )
 
     def trace(self, inputs: Mapping[str, Tensor], watch: Watch | None = None) -> dict[str, Tensor]:

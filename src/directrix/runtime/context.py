@@ -16,6 +16,7 @@ from .execution import Execution
 from .images import Picture, array_to_image, is_picture
 from .runner import Runner
 from .signature import Port
+from .state import State
 from .values import as_array, as_inputs, as_value, check_shape, is_writable, on_host, overlap, plain, unknown_name
 
 
@@ -47,7 +48,7 @@ class Context:
     Arrays are bound by reference: each evaluation reads what they hold then.
     """
 
-    def __init__(self, engine: Engine, device: Device) -> None:
+    def __init__(self, engine: Engine, device: Device, state: State | None = None) -> None:
         self._engine, self._device, self._signature = engine, device, engine.signature
         self._variants, residence = engine.on(device)
         self._execution = Execution(residence, engine.threads)
@@ -65,7 +66,8 @@ class Context:
         self._results: dict[str, Any] = {}
         # With every array bound and usable where it lies, an evaluation is the previous one's actions again.
         self._replay: list[Action] | None = None
-        self.reset()
+        self._state = state or State(device)
+        self._state_arrays = self._state.arrays_for(engine.signature)
 
     def bind(self, name: str, value: Any, **picture: Any) -> None:
         """Binds an input, or what an output is written to. None unbinds. Keywords are those of `Picture`."""
@@ -138,7 +140,7 @@ class Context:
         """
         shapes: dict[str, tuple[int, ...] | None] = dict.fromkeys(self._output_ports)
         if not self._engine.needs_stages(self._inputs):
-            arrays = [*(plain(self._inputs[name]) for name in self._required), *self._state]
+            arrays = [*(plain(self._inputs[name]) for name in self._required), *self._state_arrays]
             with contextlib.suppress(NeedsStages):
                 variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
                 for name, shape, output in zip(shapes, variant.output_shapes, variant.executable.outputs, strict=False):
@@ -171,11 +173,8 @@ class Context:
         self._containers, self._filled = {}, {}
 
     def reset(self) -> None:
-        """Sets the state that the model keeps between evaluations back to its start."""
-        ports: Any = self._signature.state
-        starts = (np.full(port.shape, self._signature.initial_state.get(port.name, 0), port.dtype) for port in ports)
-        self._state: list[Array] = [DeviceArray.of(self._device, start) for start in starts]
-        self._replay = self._execution.shortcut = None
+        """Sets the state that the model keeps between evaluations back to its start, for all contexts that share it."""
+        self._state.reset()
 
     def cancel(self) -> None:
         """Called from another thread, makes the evaluation in progress raise `Error` after its current kernel."""
@@ -205,7 +204,7 @@ class Context:
             targets = bound | {output: inputs[name] for output, name in self._signature.in_place.items()}
         if targets:
             self._separate(usable, targets)
-        arrays = [*usable.values(), *self._state]
+        arrays = [*usable.values(), *self._state_arrays]
         try:
             variant, sizes = self._variants.find(arrays) or self._engine.obtain(self._variants, arrays)
         except NeedsStages:

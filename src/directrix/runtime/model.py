@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..backends.device import Device, Progress, Target
@@ -15,6 +16,7 @@ from .devices import device_for, find_device, find_target
 from .engine import Engine, thread_count
 from .eviction import cache_root
 from .signature import Port, Signature
+from .state import State
 
 if TYPE_CHECKING:
     from .runner import Stages
@@ -32,6 +34,8 @@ class Model:
 
     # Makes the model again, in any process. It is what gets pickled.
     recipe: Callable[[], Model] | None = None
+    # Loads another method of the same file, with the same settings.
+    load_method: Callable[[str], Model] | None = None
 
     def __init__(
         self,
@@ -49,7 +53,11 @@ class Model:
         self._engine = Engine(signature, tracer, thread_count(threads), precision == "half", cache, release, stages)
         self._device = device
         self._idle: list[Context] = []
-        self._state_lock = hold_across_forks(threading.Lock()) if signature.state else None
+        self._has_state = bool(signature.state)
+        # The models of a program's methods have these three in common. The state is the one that `run` keeps.
+        self._methods: dict[str, Model] = {}
+        self._state = State(device, self._methods)
+        self._state_lock: Any = hold_across_forks(threading.Lock()) if signature.state or signature.method else None
         self.inputs: tuple[Port, ...] = signature.inputs + signature.overridable
         self.outputs: tuple[Port, ...] = signature.outputs
         self.name, self.author = signature.name, signature.author
@@ -77,23 +85,46 @@ class Model:
         """Has `report(done, total)` called while the model compiles."""
         self._engine.progress = report
 
-    def context(self, device: str | None = None) -> Context:
-        return Context(self._engine, self._device if device is None else find_device(device))
+    def method(self, name: str) -> Model:
+        """Another method of a .pte program. Its `run` sees what this model's wrote to the buffers that they share."""
+        if name not in self._methods and name != self._engine.signature.method:
+            if self.load_method is None:
+                raise Error("only a .pte program has methods")
+            other = self.load_method(name)
+            other._methods, other._state, other._state_lock = self._methods, self._state, self._state_lock
+            other.recipe = partial(Model.method, self, name)
+            self._methods.setdefault(self._engine.signature.method, self)
+            self._methods.setdefault(name, other)
+        return self._methods.get(name, self)
+
+    def context(self, device: str | None = None, sharing: Context | None = None) -> Context:
+        """It has state of its own, or that of `sharing`, a context of this model or of one of its `method`s."""
+        chosen = self._device if device is None else find_device(device)
+        if sharing is None:
+            return Context(self._engine, chosen, State(chosen, self._methods))
+        if not isinstance(sharing, Context) or (state := sharing._state).owner is not self._methods:
+            raise Error("sharing takes a context of this model, or of a model that `method` relates to it")
+        if device is not None and chosen is not state.device:
+            raise Error(f"a context on {device} cannot share state with one on {state.device.name}")
+        return Context(self._engine, state.device, state)
+
+    def _context_for_run(self) -> Context:
+        return Context(self._engine, self._device, self._state)
 
     def run(self, inputs: Inputs) -> dict[str, Any]:
         """The outputs for `inputs`, by name and in the model's order. They share no memory with anything.
 
         Image outputs are images if an input was given as one, and otherwise arrays.
         """
-        if self._state_lock:
+        if self._has_state:
             # A model with state has one context, and so one state.
             with self._state_lock:
-                self._idle = self._idle or [self.context()]
+                self._idle = self._idle or [self._context_for_run()]
                 return self._idle[0].run(inputs)
         try:
             context = self._idle.pop()
         except IndexError:
-            context = self.context()
+            context = self._context_for_run()
         try:
             return context.run(inputs)
         finally:
@@ -109,7 +140,7 @@ class Model:
 
         Samples are inputs as `run` takes them; without any, they are made up. `dimensions` fixes free dimensions.
         """
-        context = self.context()
+        context = self._context_for_run()
         self._compile_for(self._engine.target_on(self._device), context.run, samples, dimensions)
         context._load_code()
         if not self._idle:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -69,6 +69,7 @@ class Signature:
     `in_place` maps an output to the input that it overwrites. `details` are rows that describe the file's contents.
     `overridable` inputs have values in the model, which callers may replace.
     With `is_staged`, it is never traced whole.
+    A program's `method` has a key in `shared_state` for each state that its other methods may see, by the same key.
     """
 
     inputs: tuple[Port, ...]
@@ -86,3 +87,5 @@ class Signature:
     domain: str = ""
     version: int = 0
     graph_description: str = ""
+    method: str = ""
+    shared_state: Mapping[str, Hashable] = field(default_factory=dict)
