@@ -33,7 +33,7 @@ class Edges:
         self._texts = [port for port in signature.inputs if _is_text(port)]
         self._unread = [port.name for port in signature.inputs if port.name not in reads]
         self._has_text = any(map(_is_text, signature.inputs + signature.outputs))
-        self._outputs = [
+        self._outputs: list[tuple[str, str, Any, bool]] = [
             (name, node.inputs[0], partial(zip_map, **node.attributes), False)
             if (node := maps.get(name))
             else (name, name, None, _is_text(port))
