@@ -306,7 +306,8 @@ def main() -> None:
         if "startup" in parts:
             startup(halves[: len(arguments.models)])
             print()
-        wrong = speed((halves if "speed" in parts else []) + singles, arguments.compiled)
+        timed = (halves if "speed" in parts else []) + singles
+        wrong = speed(timed, arguments.compiled) if timed else []
         print()
         if "shapes" in parts and not changing_inputs(folder):
             sys.exit("MiniLM on changing inputs is outside the tolerance")

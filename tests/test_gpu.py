@@ -123,15 +123,20 @@ def test_overlapping_kernels_repeat_their_results():
         assert all(np.array_equal(model.run(feeds)["x8"], first) for _ in range(30))
 
 
-@pytest.mark.parametrize("rows", [128, 6304, 40_000])
-def test_a_computed_operand_is_not_overwritten_while_the_tensor_cores_read_it(rows):
-    """Small integers make every sum exact."""
+COMPUTED = {
+    "float16": "(float16[40000, 768] x) => (float16[] y) { r = Relu(x) y = MatMul(r, w) }",
+    "uint8": "(uint8[40000, 768] x) => (int32[] y) { y = MatMulInteger(x, w) }",
+}
+
+
+@pytest.mark.parametrize("dtype", COMPUTED)
+def test_a_computed_operand_is_not_overwritten_while_the_tensor_cores_read_it(dtype):
+    """Small integers make every sum exact. Unsigned bytes are computed, as the tensor cores get them signed."""
     generator = np.random.default_rng(0)
-    x, weights = (generator.integers(-1, 2, (count, 768)).astype(np.float16) for count in (rows, 768))
-    text = f"(float16[{rows}, 768] x) => (float16[{rows}, 768] y) {{ r = Relu(x) y = MatMul(r, w) }}"
-    model = directrix.load(from_text(text, w=weights), "cuda")
-    expected = (np.maximum(x, 0, dtype=np.float32) @ weights).astype(np.float16)
-    assert all(np.array_equal(model.run({"x": x})["y"].view(np.int16), expected.view(np.int16)) for _ in range(10))
+    x, weights = generator.integers(2, size=(40_000, 768)), generator.integers(-1, 2, (768, 768))
+    model = directrix.load(from_text(COMPUTED[dtype], w=weights.astype(dtype.removeprefix("u"))), "cuda")
+    feeds, expected = {"x": x.astype(dtype)}, x.astype(np.float32) @ weights.astype(np.float32)
+    assert all(np.array_equal(model.run(feeds)["y"], expected) for _ in range(10))
 
 
 def test_a_product_large_enough_for_the_widest_tiles():

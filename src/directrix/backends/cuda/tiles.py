@@ -57,6 +57,7 @@ _NARROW_TILES = (
 )
 _SINGLE_TILES = (Tile(16, 32, 64, 4, 4), Tile(32, 64, 64, 4, 4), Tile(64, 32, 64, 4, 4), Tile(128, 64, 32, 8, 3))
 # It has a multiprocessor to itself, so nothing hides its start and end. That takes depth, and several rounds.
+# A still deeper product keeps two sets of sums, for which it has no room.
 _WIDE_TILE, _WIDE_DEPTHS, _WIDE_ROUNDS = Tile(128, 256, 64, 8, 4, copies=True), range(4096, 32769), 3
 # For a depth that is odd, and so not read in vectors, as that of a picture's first convolution is.
 _NARROW_UNALIGNED, _SINGLE_UNALIGNED = Tile(128, 64, 32, 4, 4), Tile(64, 64, 32, 4, 1)
