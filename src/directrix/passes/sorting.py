@@ -13,7 +13,7 @@ from typing import Any
 from ..ir.build import loop, scatter, tabulate
 from ..ir.dtypes import DType
 from ..ir.graph import Block, Node, Sort, Tensor
-from ..ir.index import Size, ceil_div, least
+from ..ir.index import Size, ceil_div, least, total
 from ..ir.loops import fold, reduce
 from ..ir.scalar import Scalar, const, from_index, is_nan, minimum, pick, reaches, select, to_index
 from .expansion import expand
@@ -49,7 +49,7 @@ def _permuted(items: Tensor, place: Callable[..., Scalar]) -> Tensor:
     return scatter(zeros, items.shape, lambda *at: ((*at[:-1], places[at]), items[at]), distinct=True)
 
 
-def _merge_pass(level: Size, _: Tensor, items: Tensor) -> Sequence[Tensor]:
+def _merge_pass(level: Size, items: Tensor) -> Sequence[Tensor]:
     """An item's place is its rank in its own run, plus a binary search in the run beside it."""
     length, width = items.shape[-1], const(_RUN, _ITEM) << from_index(level)
 
@@ -64,7 +64,7 @@ def _merge_pass(level: Size, _: Tensor, items: Tensor) -> Sequence[Tensor]:
 
         return (here & ~width) + fold(level + _RUN.bit_length(), [const(0, _ITEM), width], narrow)[0]
 
-    return tabulate((), lambda: width * 2 < from_index(length)), _permuted(items, place)
+    return [_permuted(items, place)]
 
 
 def _merge_sorted(items: Tensor) -> Tensor:
@@ -78,10 +78,10 @@ def _merge_sorted(items: Tensor) -> Tensor:
         return from_index(start) + smaller
 
     runs = _permuted(items, place_in_run)
-    if isinstance(length, int) and length <= _RUN:
-        return runs
-    has_several = tabulate((), lambda: reaches(length, _RUN + 1))
-    return loop(_POSITION_BITS, [has_several, runs], _merge_pass, conditional=True)[1]
+    # A count, rather than a condition, spares a GPU from asking the host after each pass.
+    widths = (_RUN << level for level in range(_POSITION_BITS - _RUN.bit_length() + 1))
+    passes = total(least(length // (width + 1), 1) for width in widths)
+    return runs if passes == 0 else loop(passes, [runs], _merge_pass)[0]
 
 
 def _first(items: Tensor, count: Size) -> Tensor:
