@@ -10,12 +10,12 @@ from typing import Any
 
 from ..ir.build import tabulate
 from ..ir.dtypes import DType
-from ..ir.expr import rewrite, substitute_all
+from ..ir.expr import substitute_all
 from ..ir.graph import Block, Map, Node, Tensor
 from ..ir.index import Axis, Size, points, typical
 from ..ir.loops import Contract, Reduce
 from ..ir.scalar import Scalar
-from .expansion import expand
+from .expansion import expand, with_results
 from .inline import absorb, loops_in, unpacks
 from .machine import Machine
 from .nest import split_axes
@@ -47,13 +47,8 @@ def _in_parts(node: Map, product: Contract, count: int) -> Tensor:
         return Contract(axes, left, right, product.dtype).results()[0]
 
     parts = tabulate((count, *node.output.shape), part)
-
-    def finish(*at: Size) -> Any:
-        first, *others = (parts[(number, *node.axes)] for number in range(count))
-        value = rewrite([node.value], lambda expr: (sum(others, first),) if expr is product else None)
-        return substitute_all(value, dict(zip(node.axes, at, strict=True)))[0]
-
-    return tabulate(node.output.shape, finish)
+    first, *others = (parts[(number, *node.axes)] for number in range(count))
+    return with_results(node, product, (sum(others, first),))
 
 
 def split_depth(block: Block, machine: Machine, parts: Parts) -> Block:

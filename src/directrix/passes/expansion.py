@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..ir.build import traced_nodes
-from ..ir.expr import serials
-from ..ir.graph import Block, Node, Tensor
+from ..ir.build import tabulate, traced_nodes
+from ..ir.expr import rewrite, serials, substitute
+from ..ir.graph import Block, Map, Node, Tensor
+from ..ir.loops import Looping, Scalars
+
+
+def with_results(node: Map, loop: Looping, results: Scalars) -> Tensor:
+    """What `node` makes when `results` stand for those of its `loop`."""
+    (value,) = rewrite([node.value], {loop: results}.get)
+    return tabulate(node.output.shape, lambda *at: substitute(value, dict(zip(node.axes, at, strict=True))))
 
 
 def expand(block: Block, rule: Callable[[Node], Tensor | None]) -> Block:

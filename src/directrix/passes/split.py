@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..ir.build import tabulate
-from ..ir.expr import rewrite, substitute, substitute_all
+from ..ir.expr import substitute
 from ..ir.graph import Block, Map, Node, Tensor
 from ..ir.index import Size, ceil_div, points, typical, unflatten
 from ..ir.loops import Reduce, reduce_tuples
 from ..ir.scalar import Scalar, reaches, select
-from .expansion import expand
+from .expansion import expand, with_results
 from .inline import loops_in
 
 _FEW_RESULTS, _LONG, _PART = 64, 1 << 16, 1 << 13
@@ -42,13 +40,8 @@ def _in_two_steps(node: Node) -> Tensor | None:
         return reduce_tuples([span, *extents[cut + 1 :]], term, whole.combiner)[0]
 
     parts = tabulate((points(whole.axes[:cut]) * outer[-1], *node.output.shape), part)
-
-    def finish(*at: Size) -> Any:
-        total = reduce_tuples(parts.shape[:1], lambda number: [parts[(number, *node.axes)]], whole.combiner)
-        value = rewrite([node.value], lambda expr: total if expr is whole else None)
-        return substitute_all(value, dict(zip(node.axes, at, strict=True)))[0]
-
-    return tabulate(node.output.shape, finish)
+    total = reduce_tuples(parts.shape[:1], lambda number: [parts[(number, *node.axes)]], whole.combiner)
+    return with_results(node, whole, total)
 
 
 def split_long_reductions(program: Block) -> Block:
