@@ -57,7 +57,7 @@ def as_onnx(case: Case) -> tuple[bytes, dict[str, np.ndarray]]:
             feeds[name] = array.astype(np.int64) if array.dtype == np.uint32 else array
             kind = onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype)
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
-    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y") if case.directml else onnx.helper.make_tensor_value_info("y",1,None))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
     return model.SerializeToString(), feeds
 
 

@@ -32,7 +32,7 @@ def _or_lowest(x: Tensor, position: Shape) -> Scalar:
 
 def max_pool(x: Tensor, window: Window, round_up: bool = False) -> Tensor:
     def summarise(taps: Taps) -> Scalar:
-        return reduce("max", window.sizes, lambda *tap: _or_lowest(x, taps(*tap))).to(x.dtype)
+        return reduce("max", window.reaching(x.shape[2:]), lambda *tap: _or_lowest(x, taps(*tap))).to(x.dtype)
 
     return _pool(x, window, round_up, summarise)
 
@@ -46,7 +46,7 @@ def max_pool_positions(x: Tensor, window: Window, round_up: bool, number: Callab
             label = select(in_range(position, x.shape), from_index(number(position)), DType.INT64.highest)
             return _or_lowest(x, position), label
 
-        return extreme_with_position(window.sizes, candidate, x.dtype.widened)[1]
+        return extreme_with_position(window.reaching(x.shape[2:]), candidate, x.dtype.widened)[1]
 
     return _pool(x, window, round_up, summarise)
 
@@ -71,7 +71,7 @@ def average_pool(
     """A `divisor` takes the place of each window's count."""
 
     def summarise(taps: Taps) -> Scalar:
-        summed = reduce("add", window.sizes, lambda *tap: x[taps(*tap)])
+        summed = reduce("add", window.reaching(x.shape[2:]), lambda *tap: x[taps(*tap)])
         count = divisor or _window_counts(window, x.shape[2:], taps(*[0] * len(window.sizes))[2:], counts_padding)
         return (summed / as_scalar(count, summed.dtype)).to(x.dtype)
 
@@ -101,7 +101,7 @@ def adaptive_average_pool(x: Tensor, bins: Shape) -> Tensor:
 
 def lp_pool(x: Tensor, window: Window, order: int, round_up: bool = False) -> Tensor:
     def summarise(taps: Taps) -> Scalar:
-        return lp_norm(order, window.sizes, lambda *tap: x[taps(*tap)].widened()).to(x.dtype)
+        return lp_norm(order, window.reaching(x.shape[2:]), lambda *tap: x[taps(*tap)].widened()).to(x.dtype)
 
     return _pool(x, window, round_up, summarise)
 

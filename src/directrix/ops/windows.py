@@ -67,6 +67,14 @@ class Window:
         columns = zip(shape, self.strides, self.spans, self.before, self.after, extra or [0] * len(shape), strict=True)
         return tuple((size - 1) * stride + span - a - b + more for size, stride, span, a, b, more in columns)
 
+    def reaching(self, shape: Shape) -> Shape:
+        """`sizes`, without the last taps if they lie past the input's end in every window."""
+        most = (ceil_div(size + pad, step) for size, pad, step in zip(shape, self.before, self.dilations, strict=True))
+        return tuple(
+            min(size, max(limit, 1)) if isinstance(size, int) and isinstance(limit, int) else size
+            for size, limit in zip(self.sizes, most, strict=True)
+        )
+
     def source(self, position: Sequence[Size], tap: Sequence[Size]) -> Shape:
         """The input position under `tap` of the window at `position`."""
         columns = zip(position, self.strides, tap, self.dilations, self.before, strict=True)

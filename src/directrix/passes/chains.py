@@ -10,18 +10,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..ir.expr import walk
+from ..ir.expr import free, walk
 from ..ir.graph import Block, Constant, Map, Node, Tensor, loads
 from ..ir.index import Axis, ceil_div, points, typical
 from ..ir.loops import Contract, Fold, Reduce, Scan
-from .inline import loops_in
+from .inline import contains, loops_in
 from .layout import Layouts
-from .tiling import Tiles, tiled
+from .products import Product
+from .tiling import Tiles, box_of, tiled
 from .winograd import is_dense_window
 from .writes import Nest
 
 _FEWEST_TILES = 8
 _LONGEST_CHAIN = 4
+_SHORTEST_RUN, _SHORTEST_HEAD, _FEWEST_ROWS = 64, 8, 96
 _SHARED_CACHE, _MEMORY_FACTOR = 16, 3  # The next cache holds this many times more. Memory costs this many times more.
 # In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to do one step of
 # any other loop, and to start a kernel.
@@ -74,6 +76,20 @@ def _work(nest: Nest, layouts: Layouts, cache_bytes: int) -> float:
     return work
 
 
+def _cuts_lines(tiles: Tiles, layouts: Layouts) -> bool:
+    """Whether a tile takes only a few neighbours at a time from a large tensor, which wastes vectors and the cache."""
+    values = [value for nest in tiles.nests for value in nest.values()]
+    shortest = _SHORTEST_HEAD if contains(values, Contract) else _SHORTEST_RUN
+    for load in loads(values):
+        if load.tensor not in layouts.constants and layouts.is_placed(load.tensor) and tiles.counter in load.free:
+            dimensions = zip(load.index, layouts.place(load.tensor).strides, strict=True)
+            innermost = free(*(at for at, stride in dimensions if stride == 1))
+            run = points(axis for axis in innermost if isinstance(axis, Axis) and axis is not tiles.counter)
+            if tiles.counter in innermost and typical(run) < shortest:
+                return True
+    return False
+
+
 def _divisible_axes(chain: Sequence[Nest], layouts: Layouts) -> list[Axis]:
     """The axes of the last nest along which a tile needs only a part of every tensor before it, and all weights."""
     axes: dict[Axis, int] = {}
@@ -118,26 +134,44 @@ def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> t
     best: tuple[float, Any] = (0, None)
     whole = cost(chain)
     for sizes in _tilings(chain, _divisible_axes(chain, layouts)):
-        if tiles := tiled(chain, sizes):
+        if (tiles := tiled(chain, sizes)) and not _cuts_lines(tiles, layouts):
             count = typical(tiles.counter.extent)
             if (saving := whole - (count + count % 2) * cost(tiles.nests)) > best[0]:
                 best = saving, tiles
     return best
 
 
-def chains(run: Sequence[Any], layouts: Layouts, cache_bytes: int) -> list[Nest | Tiles]:
-    """The run, as nests that stay whole and chains that are tiled, cut so as to save the most."""
-    nests = [Nest.of(node) for node in run]
+def _overwrites_input(chain: Sequence[Nest], layouts: Layouts) -> bool:
+    """If so, one tile could overwrite what another has yet to read."""
+    reads = loads(value for nest in chain for value in nest.values())
+    return any(layouts.share_storage(load.tensor, write.target.tensor) for load in reads for write in chain[-1].writes)
+
+
+def in_bands(nest: Nest, product: Product, layouts: Layouts, cache_bytes: int) -> Tiles | None:
+    """A large product in bands of its rows, so that the copies around it stay in the cache."""
+    if nest.combine or not layouts.is_constant(product.right) or _overwrites_input([nest], layouts):
+        return None
+    axes = product.batch + product.rows
+    room = max(cache_bytes // (2 * product.contraction.dtype.bytes * typical(points(product.columns))), _FEWEST_ROWS)
+    return tiled([nest], box_of(axes, room)) if typical(points(axes)) >= _FEWEST_TILES // 2 * room else None
+
+
+def _best_cuts(nests: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> list[tuple[int, Nest | Tiles]]:
+    """Nests that stay whole and chains that are tiled, each after its start, cut so as to save the most."""
     best: list[tuple[float, list[Any]]] = [(0, [])]
     for end, last in enumerate(nests, 1):
-        options = [(best[-1][0], [*best[-1][1], last])]
+        options = [(best[-1][0], [*best[-1][1], (end - 1, last)])]
         for start in range(max(end - _LONGEST_CHAIN, 0), end - 1):
-            chain = nests[start:end]
-            # A tile must not overwrite what another has yet to read.
-            if not any(
-                layouts.share_storage(load.tensor, last.output) for nest in chain for load in loads(nest.values())
-            ):
+            if not _overwrites_input(chain := nests[start:end], layouts):
                 saving, tiles = _best_tiling(chain, layouts, cache_bytes)
-                options += [(best[start][0] + saving, [*best[start][1], tiles])] if tiles else []
+                options += [(best[start][0] + saving, [*best[start][1], (start, tiles)])] if tiles else []
         best.append(max(options, key=lambda option: option[0]))
     return best[-1][1]
+
+
+def chains(nests: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> Iterator[Nest | Tiles]:
+    """A run as units. Lowering one settles the layout that the next reads, which may call for other cuts."""
+    for start, unit in _best_cuts(nests, layouts, cache_bytes):
+        if isinstance(unit, Tiles) and _cuts_lines(unit, layouts):
+            return (yield from chains(nests[start:], layouts, cache_bytes))
+        yield unit

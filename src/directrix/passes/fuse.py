@@ -16,6 +16,7 @@ from ..ir.index import Axis, nonnegative, points, typical
 from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
 from .inline import absorb, contains, divides, division_depth, inlined, is_cheap, is_view, loops_in, unpacks
 from .nest import ordered_axes, row_axes, split_axes
+from .split import long_reduction
 
 _LARGEST_KERNEL = 400  # Expressions. Bounds the compile time of one kernel.
 _MOST_INPUTS = 128  # A kernel with more takes nothing in, as it would be rewritten whole for each.
@@ -132,7 +133,7 @@ def _should_inline(producer: Map, sites: list[Site], is_epilogue: bool, follows_
     if any(site.reader is not first.reader for site in sites) or not _has_room(first.reader):
         return False
     if contains([value], Looping):
-        return is_only_load and _takes_reduction(first)
+        return is_only_load and _takes_reduction(first) and not long_reduction(producer)
     if any(isinstance(site.loop, Contract) for site in sites):
         is_plain = first.covers_at_most_once(first.varies_along) and not divides(first.load)
         # A product reads its operands many times, so it wants them in the narrower type.

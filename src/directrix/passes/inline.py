@@ -24,6 +24,10 @@ def loops_in(node: Node) -> list[Any]:
     return [expr for expr in walk(node.expressions()) if isinstance(expr, Looping)]
 
 
+def outermost_loops(roots: Iterable[Any]) -> list[Any]:
+    return [expr for expr in walk(roots, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Looping)]
+
+
 def divides(value: Scalar) -> bool:
     return contains([value], Quotient | Remainder)
 

@@ -71,8 +71,9 @@ class Layouts:
         if not candidates:
             return tuple(axes)
         main = max(candidates, key=lambda load: typical(points(load.free.intersection(axes))))
-        # An axis that only picks places in a dimension has that dimension's stride.
-        dimensions = zip(main.index, self.place(main.tensor).strides, strict=True)
+        # An axis that only picks places in a dimension has that dimension's stride. In the innermost one it reads no
+        # run of memory wherever it goes, so it stays where the operator put it.
+        dimensions = [pair for pair in zip(main.index, self.place(main.tensor).strides, strict=True) if pair[1] != 1]
         strides = {axis: typical(stride) for at, stride in dimensions for axis in free(at).intersection(axes)}
         strides |= {axis: stride for axis in axes if (stride := self.stride(main, axis)) is not None}
         ordered = iter(sorted(filter(strides.__contains__, axes), key=lambda axis: -strides[axis]))

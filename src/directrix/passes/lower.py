@@ -17,14 +17,16 @@ from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Spread, S
 from ..ir.loops import Contract
 from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, minimum
 from . import gathers, plain, products
+from .chains import in_bands
 from .inline import contains
 from .layout import Layouts
 from .machine import Machine
+from .neighbours import sharing_reads
 from .nest import Axes, Exprs, scan_axes
 from .storage import Storage
 from .tiling import Tiles, tiled
 from .units import units
-from .winograd import winograd
+from .winograd import slides_for, winograd
 from .writes import Nest, Write
 
 
@@ -124,8 +126,9 @@ class _Lowering:
         # Redoing it must find its inputs as they were.
         if any(layouts.share_storage(load.tensor, target.tensor) for load in loads(nest.values())):
             return False
-        if (found := winograd(nest, product, layouts, stage)) is None:
+        if (slides := slides_for(product, layouts)) is None:
             return False
+        found = winograd(nest, product, slides, layouts, stage)
         self._write(Nest((), (Write(Load(found.flag, ()), FALSE),), nest.origin))
         if (sizes := found.block(cache)) and (tiles := tiled(found.chain, sizes)):
             self._spread(*tiles)
@@ -155,13 +158,20 @@ class _Lowering:
             return self._plain(nest)
         # Vectors run along a product's columns. If the target does not, a second kernel transposes.
         if self.machine.panel_width(product.contraction.dtype, 1) and nest.axes[-1] not in product.columns:
-            product.arrange(layouts.by_stride(nest.axes, [product.left]))
-            sums = stage(product.order, product.contraction.results()[0])[product.order]
-            exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
-            return self._plain(nest.over(nest.axes, exprs))
+            return self._transposed_product(nest, product)
         product.arrange(nest.axes)
         if not self._winograd(nest, product):
             self._product(nest, product)
+
+    def _transposed_product(self, nest: Nest, product: products.Product) -> None:
+        layouts, cache = self.layouts, self.machine.cache_bytes
+        product.arrange(layouts.by_stride(nest.axes, [product.left]))
+        can_tile = cache and not self._is_spread and not slides_for(product, layouts)
+        if cache and can_tile and (tiles := in_bands(nest, product, layouts, cache)):
+            return self._spread(*tiles)
+        sums = self._stage(product.order, product.contraction.results()[0], nest.origin)[product.order]
+        exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
+        self._plain(nest.over(nest.axes, exprs))
 
     def _addressed(self, nest: Nest) -> Exprs:
         """Its expressions, with an offset in place of each target."""
@@ -175,7 +185,8 @@ class _Lowering:
 
     def _plain(self, nest: Nest) -> None:
         if self.machine.cache_bytes and len(nest.writes) == 1 and not nest.serial:
-            nest = plain.sharing_windows(nest)
+            nest = plain.with_whole_vectors(nest, self.layouts, partial(self._stage, origin=nest.origin))
+            nest = sharing_reads(nest, self.layouts)
         self._kernel(nest, *plain.schedule(nest, self._addressed(nest), self.layouts))
 
     def _kernel(self, nest: Nest, grid: Axes, inner: Axes, exprs: Exprs) -> None:

@@ -21,7 +21,7 @@ from .simplify import simplify
 from .sorting import expand_sorts
 from .split import split_long_reductions
 
-STAGES: tuple[Callable[[Block], Block], ...] = (simplify, expand_sorts, split_long_reductions, fuse)
+STAGES: tuple[Callable[[Block], Block], ...] = (simplify, expand_sorts, fuse, split_long_reductions)
 
 
 def trace(title: str, text: Callable[[], str]) -> None:

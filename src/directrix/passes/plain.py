@@ -7,16 +7,17 @@ from typing import Any
 from ..ir.expr import rewrite, walk
 from ..ir.graph import loads
 from ..ir.index import points, typical
-from ..ir.loops import Contract, Looping, Reduce
-from .inline import contains
+from ..ir.loops import Contract, Reduce
 from .layout import Layouts
 from .nest import Axes, Exprs, in_reductions, merge_axes, row_axes
+from .products import Stage
 from .writes import Nest
 
 _SHORT_LOOP, _SMALL_WINDOW = 4, 27
+_SHORT_VECTOR, _MUCH_SMALLER = 16, 64
 
 
-def _as_plain_loop(expr: Any) -> Any:
+def as_plain_loop(expr: Any) -> Any:
     """Unrolls short reductions and small windows. What is left of contractions becomes a reduction."""
     if not isinstance(expr, Reduce | Contract):
         return None
@@ -27,22 +28,29 @@ def _as_plain_loop(expr: Any) -> Any:
     return expr.as_reduce() if isinstance(expr, Contract) else None
 
 
-def sharing_windows(nest: Nest) -> Nest:
-    """Where neighbouring points read overlapping windows, one iteration does several and reads each element once."""
-    if len(nest.axes) < 2 or not contains(nest.values(), Reduce | Contract):
+def with_whole_vectors(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
+    """Repeats small operands along a short innermost axis, so that it can merge with the next: a group norm's means."""
+    if len(nest.axes) < 2:
         return nest
-    plain, axis = nest.over(nest.axes, rewrite(nest.expressions(), _as_plain_loop)), nest.axes[-2]
-    reads = len(loads(plain.values()))
-    if contains(plain.values(), Looping) or typical(axis.extent) < _SHORT_LOOP or reads > _SMALL_WINDOW + 4:
+    outer, inner = layouts.by_stride(nest.axes, nest.values())[-2:]
+    if not isinstance(inner.extent, int) or inner.extent >= _SHORT_VECTOR:
         return nest
-    if len(loads(plain.unrolled(axis, 2).values())) > 1.75 * reads:
+    varying = [load for load in loads(nest.values()) if outer in load.free]
+    lacking = [load for load in varying if inner not in load.free]
+    largest = max((typical(load.tensor.size) for load in varying), default=0)
+    is_small = all(typical(load.tensor.size) * inner.extent * _MUCH_SMALLER <= largest for load in lacking)
+    if not is_small or not all(set(load.index) <= {0, *nest.axes} for load in lacking):
         return nest
-    return plain.unrolled(axis, min((4, 5, 6, 7), key=lambda count: -typical(axis.extent) % count))
+    copies = {}
+    for load in lacking:
+        axes = (*(axis for axis in nest.axes if axis in load.free and axis is not outer), outer, inner)
+        copies[load] = stage(axes, load)[axes]
+    return nest.over(nest.axes, rewrite(nest.expressions(), copies.get))
 
 
 def with_reads(exprs: Exprs, innermost: Axes, layouts: Layouts) -> Exprs:
     """`exprs` over buffers, with their reductions in memory order."""
-    exprs = rewrite(exprs, _as_plain_loop)
+    exprs = rewrite(exprs, as_plain_loop)
     exprs = in_reductions(exprs, lambda axes, values: (layouts.by_stride(axes, values), values))
     innermost += tuple(expr.axes[-1] for expr in walk(exprs) if isinstance(expr, Reduce))
     return in_reductions(layouts.to_reads(exprs, innermost), merge_axes)

@@ -12,13 +12,13 @@ from functools import reduce
 from typing import Any
 
 from ..ir.dtypes import DType
-from ..ir.expr import free, rewrite, substitute, substitute_all, walk
+from ..ir.expr import free, rewrite, substitute, substitute_all
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, bounds, ceil_div, points, slope, total, typical, unflatten
 from ..ir.kernel import Read
 from ..ir.loops import Contract, Looping
 from ..ir.scalar import TRUE, Apply, Scalar, Variable, conjuncts, const, reaches, select
-from .inline import contains, unpacks
+from .inline import contains, outermost_loops, unpacks
 from .layout import Layouts
 from .machine import Machine
 from .nest import Axes, Exprs, are_adjacent, flatten_axes
@@ -67,7 +67,7 @@ class Product:
 
 
 def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> Product | None:
-    loops = [expr for expr in walk(exprs, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Looping)]
+    loops = outermost_loops(exprs)
     if len(loops) != 1 or not isinstance(loop := loops[0], Contract) or not machine.has_product(loop):
         return None
     if contains([loop.right] if machine.nests_products else loop.children, Looping):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..ir.build import tabulate
 from ..ir.expr import substitute
 from ..ir.graph import Block, Map, Node, Tensor
@@ -9,23 +11,33 @@ from ..ir.index import Size, ceil_div, points, typical, unflatten
 from ..ir.loops import Reduce, reduce_tuples
 from ..ir.scalar import Scalar, reaches, select
 from .expansion import expand, with_results
-from .inline import loops_in
+from .inline import outermost_loops
+from .nest import split_axes
 
 _FEW_RESULTS, _LONG, _PART = 64, 1 << 16, 1 << 13
 
 
-def _in_two_steps(node: Node) -> Tensor | None:
+def long_reduction(node: Node) -> Reduce | None:
+    """The node's only loop, if that is one to split."""
     if not isinstance(node, Map) or typical(node.output.size) >= _FEW_RESULTS:
         return None
-    loops = loops_in(node)
-    if len(loops) != 1 or not isinstance(whole := loops[0], Reduce) or len(whole.values) > 1:
+    loops = outermost_loops(node.expressions())
+    if len(loops) != 1 or not isinstance(loop := loops[0], Reduce) or len(loop.values) > 1:
         return None
-    if typical(points(whole.axes)) < _LONG:
+    return loop if typical(points(loop.axes)) >= _LONG else None
+
+
+def _in_two_steps(node: Any) -> Tensor | None:
+    if (loop := long_reduction(node)) is None:
         return None
+    whole = Reduce(*split_axes(loop.axes, loop.values), loop.combiner)
     extents = [axis.extent for axis in whole.axes]
     # Whole inner axes stay together; the first one that does not fit in a part is cut.
     cut = max(at for at in range(len(extents)) if typical(points(whole.axes[at:])) > _PART)
     span = _PART // typical(points(whole.axes[cut + 1 :]))
+    # Even parts need no guard.
+    if isinstance(length := extents[cut], int):
+        span = next((even for even in range(span, span // 4, -1) if length % even == 0), span)
     outer = [*extents[:cut], ceil_div(extents[cut], span)]
 
     def part(number: Size, *at: Size) -> Scalar:
@@ -41,7 +53,7 @@ def _in_two_steps(node: Node) -> Tensor | None:
 
     parts = tabulate((points(whole.axes[:cut]) * outer[-1], *node.output.shape), part)
     total = reduce_tuples(parts.shape[:1], lambda number: [parts[(number, *node.axes)]], whole.combiner)
-    return with_results(node, whole, total)
+    return with_results(node, loop, total)
 
 
 def split_long_reductions(program: Block) -> Block:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..ir.expr import free, rewrite
 from ..ir.graph import Load, Tensor, loads
-from ..ir.index import Axis, Size, ceil_div, slope, total, unflatten, volume
+from ..ir.index import Axis, Size, ceil_div, points, slope, total, typical, unflatten, volume
 from ..ir.scalar import in_range, select
 from .writes import Nest
 
@@ -73,6 +73,18 @@ def _localised(producer: Nest, readers: Sequence[Nest], counter: Axis) -> list[N
     writes = tuple(write._replace(value=select(inside, write.value, 0)) for write in producer.writes)
     nests = (replace(producer, writes=writes), *readers)
     return [nest.over(nest.axes, rewrite(nest.expressions(), moved)) for nest in nests]
+
+
+def box_of(axes: Sequence[Axis], room: int) -> dict[Axis, int]:
+    """The sizes of even tiles of about `room` points. The outermost axes are cut first."""
+    count, sizes = typical(points(axes)), {}
+    for axis in axes:
+        extent = typical(axis.extent)
+        count //= extent
+        sizes[axis] = -(-extent // -(-extent // max(room // count, 1)))
+        if count <= room:
+            break
+    return sizes
 
 
 def tiled(chain: Sequence[Nest], sizes: Mapping[Axis, int]) -> Tiles | None:

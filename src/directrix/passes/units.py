@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from ..ir.graph import Block, Constant, Map, Node, loads
 from ..ir.index import points
+from ..ir.loops import Looping
 from .chains import chains, runs
+from .inline import contains
 from .layout import Layouts
 from .siblings import joined
 from .tiling import Tiles
@@ -17,7 +19,7 @@ from .writes import Nest
 def _chained(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
     for run in runs(block, cache_bytes) if cache_bytes else ([node] for node in block.nodes):
         if cache_bytes and len(run) > 1:
-            yield from chains(run, layouts, cache_bytes)
+            yield from chains([Nest.of(node) for node in run], layouts, cache_bytes)
         else:
             yield from (Nest.of(node) if isinstance(node, Map) and points(node.axes) != 0 else node for node in run)
 
@@ -38,6 +40,6 @@ def units(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[N
             yield unit
         else:
             yield from [held] if held else []
-            held = unit if isinstance(unit, Nest) else None
+            held = unit if isinstance(unit, Nest) and not contains(unit.values(), Looping) else None
             yield from [] if held else [unit]
     yield from [held] if held else []

@@ -30,6 +30,7 @@ from .interpolation import matrices, to_factors, to_outputs
 from .layout import Layouts
 from .nest import Axes, indices
 from .products import Product, Stage
+from .tiling import box_of
 from .writes import Nest, Write
 
 # Errors multiply across axes, so several of them allow fewer products each.
@@ -150,16 +151,8 @@ class Winograd:
         """How many tiles along each axis fit the cache together, if there are enough such blocks to share out."""
         count = typical(points(self.tiles))
         each = 4 * sum(typical(nest.output.size) for nest in self.chain[:2]) // count
-        room, sizes = max(cache_bytes // each, _FEWEST_ROWS), {}
-        if count < _FEWEST_BLOCKS * room:
-            return None
-        for axis in self.tiles:
-            extent = typical(axis.extent)
-            count //= extent
-            sizes[axis] = -(-extent // -(-extent // max(room // count, 1)))
-            if count <= room:
-                break
-        return sizes
+        room = max(cache_bytes // each, _FEWEST_ROWS)
+        return box_of(self.tiles, room) if count >= _FEWEST_BLOCKS * room else None
 
 
 def _filters(product: Product, slides: Sequence[_Slide], channels: Axes, layouts: Layouts, stage: Stage) -> Tensor:
@@ -182,23 +175,27 @@ def _filters(product: Product, slides: Sequence[_Slide], channels: Axes, layouts
     return tensor
 
 
-def winograd(nest: Nest, product: Product, layouts: Layouts, stage: Stage) -> Winograd | None:
-    loop = product.contraction
-    axes = (*product.batch, *product.columns, *loop.axes)
-    is_fixed = layouts.is_constant(product.right) and product.right.free <= set(axes)
-    if not is_dense_window(loop) or not is_fixed:
+def _channels(product: Product, slides: Sequence[_Slide], layouts: Layouts) -> Axes:
+    """The summed axes that do not slide, with the longest innermost."""
+    taps = [slide.tap for slide in slides]
+    axes = layouts.by_stride([axis for axis in product.contraction.axes if axis not in taps], [product.left])
+    longest = max(axes, key=lambda axis: typical(axis.extent), default=None)
+    return tuple(sorted(axes, key=lambda axis: axis is longest))
+
+
+def slides_for(product: Product, layouts: Layouts) -> list[_Slide] | None:
+    """The transforms that make a product cheaper, if any do."""
+    axes = (*product.batch, *product.columns, *product.contraction.axes)
+    is_fixed = layouts.is_constant(product.right) and product.right.free <= set(axes) and isinstance(points(axes), int)
+    if not is_dense_window(product.contraction) or not is_fixed or not (slides := _best_slides(product)):
         return None
-    if not isinstance(points(axes), int) or not (slides := _best_slides(product)):
-        return None
-    sliding = {axis for slide in slides for axis in slide[:2]}
-    channels = layouts.by_stride([axis for axis in loop.axes if axis not in sliding], [product.left])
-    if not channels:
-        return None
-    innermost = max(channels, key=lambda axis: typical(axis.extent))
-    channels = (*(axis for axis in channels if axis is not innermost), innermost)
-    if min(typical(innermost.extent), typical(product.columns[-1].extent)) < _FEWEST_CHANNELS:
-        return None
-    left = layouts.contiguous_along(innermost, product.left, stage)
+    vectors = [axes[-1].extent if axes else 0 for axes in (_channels(product, slides, layouts), product.columns)]
+    return slides if min(map(typical, vectors)) >= _FEWEST_CHANNELS else None
+
+
+def winograd(nest: Nest, product: Product, slides: Sequence[_Slide], layouts: Layouts, stage: Stage) -> Winograd:
+    sliding, channels = {axis for slide in slides for axis in slide[:2]}, _channels(product, slides, layouts)
+    left = layouts.contiguous_along(channels[-1], product.left, stage)
     filters = _filters(product, slides, channels, layouts, stage)
 
     rows = [axis for axis in product.rows if axis not in sliding]

@@ -147,9 +147,13 @@ class Function:
             instruction(*(self.shuffle(value, [(first + at) % lanes for at in range(width)]) for value in wide))
             for first in range(0, lanes, width)
         ]
+        return self.shuffle(self.concatenate(parts), range(lanes))
+
+    def concatenate(self, parts: Sequence[Value]) -> Value:
+        """A power of two of equal vectors, as one."""
         while len(parts) > 1:
             parts = [self.shuffle(a, range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return self.shuffle(parts[0], range(lanes))
+        return parts[0]
 
     def any_lane(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], Value("", "i1"))

@@ -241,6 +241,23 @@ class Emitter(Evaluator[Value]):
         with self.code.when(shared) if shared else nullcontext():
             self.code.store(stored, address, mask)
 
+    def store_interleaved(self, buffer: Buffer, offset: Size, values: Sequence[Scalar]) -> None:
+        """Each lane's `values` go side by side, from its `offset` on. The lanes' runs must follow one another."""
+        code, count, lanes = self.code, len(values), self.lanes(offset)
+        start, _ = self._along_lanes(offset) or (offset, 0)
+        vectors = [code.splat(code.convert("zext", self(value), memory_type(value.dtype)), lanes) for value in values]
+        joined = code.concatenate([*vectors, vectors[0]][: count + count % 2])
+        for first in range(0, count * lanes, lanes):
+            sources = [divmod(place, count) for place in range(first, first + lanes)]
+            value = code.shuffle(joined, [number * lanes + lane for lane, number in sources])
+            mask = self._mask and code.shuffle(self._mask, [lane for lane, _ in sources])
+            code.store(value, code.address(self.buffers[buffer], value.element, self(start + first)), mask)
+
+    def prefetch(self, buffer: Buffer, offset: Size) -> None:
+        """Into the second level of the cache. Any offset is harmless."""
+        address = self.code.address(self.buffers[buffer], memory_type(buffer.dtype), self(offset))
+        self.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
+
     @contextmanager
     def when(self, condition: Scalar) -> Iterator[None]:
         with nullcontext() if condition is TRUE else self.code.when(self(condition)), self.scope({}):
@@ -338,13 +355,17 @@ class Emitter(Evaluator[Value]):
 
     def _row(self, row: Row) -> Value:
         self.buffers[row.buffer] = self.code.stack_memory(typical(row.buffer.length) * row.buffer.dtype.bytes)
-        store = Store(row.buffer, row.axis, row.value)
+        store, lanes = Store(row.buffer, row.axis, row.value), lanes_for(row.axis, [row.value], self.machine)
 
         def keep(exprs: Exprs, _: Any) -> Sequence[Value]:
-            self.store(store, *exprs)
+            self.store(store, *exprs[:3])
+            for read in exprs[3:]:
+                start, _ = self._along_lanes(read.offset) or (0, 0)
+                for line in range(0, lanes, 64 // read.dtype.bytes):
+                    self.prefetch(read.buffer, start + line)
             return []
 
-        self.vector_loop(row.axis, lanes_for(row.axis, [row.value], self.machine), store.expressions(), keep)
+        self.vector_loop(row.axis, lanes, (*store.expressions(), *row.upcoming), keep)
         return self.buffers[row.buffer]
 
     def _fold(self, fold: Fold) -> list[Value]:

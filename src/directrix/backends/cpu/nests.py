@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.expr import substitute_all
+from ...ir.expr import substitute, substitute_all
 from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points, slope, typical
 from ...ir.kernel import Kernel
 from ...ir.loops import Scan
-from ...ir.scalar import reaches
+from ...ir.scalar import TRUE, reaches
 from ...passes.nest import flatten_axes
 from .assembler import Value
 from .expressions import Emitter, Exprs
@@ -28,15 +28,26 @@ def _scans_along_memory(kernel: Kernel) -> bool:
     return all(slope(access.offset, kernel.inner[0]) in (0, 1, -1) for access in accesses)
 
 
+def _interleaved_axis(kernel: Kernel, vector_axis: Axis | None) -> Axis | None:
+    """A short axis, like a picture's colours, that fills the gaps between the lanes that the kernel writes."""
+    (store, *others), last = kernel.stores, kernel.grid[-1:]
+    if others or kernel.inner or vector_axis is None or store.when is not TRUE or store.previous is not None:
+        return None
+    count = slope(store.offset, vector_axis)
+    return next((a for a in last if count in (2, 3, 4) and a.extent == count and slope(store.offset, a) == 1), None)
+
+
 class NestKernel:
     """An item of work is one point of the grid, or one vector of them."""
 
     def __init__(self, kernel: Kernel, machine: CpuMachine, threads: Size) -> None:
         self.vector_axis = kernel_vector_axis(kernel, machine)
+        self.short = _interleaved_axis(kernel, self.vector_axis)
         self.kernel = with_shared_rows(kernel, self.vector_axis)
         values = [store.value for store in self.kernel.stores]
         self.lanes = 1 if self.vector_axis is None else lanes_for(self.vector_axis, values, machine)
-        *outer, self.last = sorted(kernel.grid, key=self._is_vector) or [Axis(1)]
+        looped = [axis for axis in kernel.grid if axis is not self.short]
+        *outer, self.last = sorted(looped, key=self._is_vector) or [Axis(1)]
         self.inner = sorted(kernel.inner, key=self._is_vector)
         self.scan_lanes = 1
         if self.vector_axis is None and _scans_along_memory(kernel):
@@ -92,6 +103,10 @@ class NestKernel:
                 emitter.known[scan] = results = emitter.combine(scan.combiner, own, values)
                 last = [self.scan_lanes - 1] * self.scan_lanes
                 following += (emitter.code.shuffle(each, last) if self.scan_lanes > 1 else each for each in results)
+            if self.short is not None:
+                values = [substitute(exprs[1], {self.short: at}) for at in range(typical(self.short.extent))]
+                emitter.store_interleaved(kernel.stores[0].buffer, substitute(exprs[0], {self.short: 0}), values)
+                return []
             for at, store in enumerate(kernel.stores):
                 emitter.store(store, *exprs[3 * at : 3 * at + 3])
             return following

@@ -8,6 +8,7 @@ Weights of a few bits stay packed in their panels, and are expanded on their way
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,10 +50,11 @@ class ProductKernel:
         )
         self.stored = memory_type(self.right.dtype)
         dtype = self.product.dtype
-        self.element, self.lanes = memory_type(dtype), machine.lanes(dtype)
-        self.width = machine.panel_width(dtype, self.column.extent)
-        self.vectors = self.width // self.lanes
-        self.height = machine.tile_height(self.vectors, self.row.extent, bool(self.fields))
+        self.element, self.width = memory_type(dtype), machine.panel_width(dtype, self.column.extent)
+        self.lanes = math.gcd(machine.lanes(dtype), self.width if self.fields else 0)
+        # Where each vector of a row starts, and its lanes. The last may be half a register.
+        self.vectors = [(start, min(self.lanes, self.width - start)) for start in range(0, self.width, self.lanes)]
+        self.height = machine.tile_height(len(self.vectors), self.row.extent, bool(self.fields))
         self.short_height = 1 if self.fields else _SHORT_TILE
         self.panel = Axis(ceil_div(self.column.extent, self.width))
 
@@ -170,13 +172,13 @@ class ProductKernel:
 
             def one_element(_: Exprs, totals: list[Value]) -> Sequence[Value]:
                 prefetch()
-                offsets = (emitter(k * self.width + vector * self.lanes) for vector in range(self.vectors))
-                columns = [code.load(code.address(panel, element, at), element, self.lanes) for at in offsets]
+                columns = [
+                    code.load(code.address(panel, element, emitter(k * self.width + at)), element, lanes)
+                    for at, lanes in self.vectors
+                ]
                 following: list[Value] = []
                 for pointer in pointers:
-                    factor = code.splat(
-                        code.load(code.address(pointer, stored, emitter(k * stride)), element), self.lanes
-                    )
+                    factor = code.load(code.address(pointer, stored, emitter(k * stride)), element)
                     for column in columns:
                         following.append(self._multiply_add(factor, column, totals[len(following)]))
                 return following
@@ -184,7 +186,7 @@ class ProductKernel:
             hoisted = (k + substitute(panel_offset, {step: first_step}),)
             return emitter.loop(k, hoisted, one_element, totals, span=(0, length))
 
-        zeros = [Value("zeroinitializer", element, self.lanes)] * (len(rows) * self.vectors)
+        zeros = [Value("zeroinitializer", element, lanes) for _, lanes in self.vectors] * len(rows)
         span = (first_step, least(first_step + self.block_steps, self.steps)) if self.block.extent != 1 else None
         hoisted = tuple(part for source in sources for part in source)
         return emitter.loop(step, hoisted, packed_step if self.fields else one_step, zeros, span)
@@ -193,11 +195,13 @@ class ProductKernel:
         """Adds a block's `totals` to those of earlier blocks, on the stack."""
         code, element = self.emitter.code, self.element
         earlier = code.select(self.emitter(reaches(self.block, 1)), sums, ZEROS)
-        for at, total in enumerate(totals):
+        at = 0
+        for total in totals:
             if self.block.extent != 1:
-                before = code.load(code.address(earlier, element, at * self.lanes), element, self.lanes)
+                before = code.load(code.address(earlier, element, at), element, total.lanes)
                 total = code.binary("fadd" if self.product.dtype.is_float else "add", total, before)
-            code.store(total, code.address(sums, element, at * self.lanes))
+            code.store(total, code.address(sums, element, at))
+            at += total.lanes
 
     def _add_packed(
         self,
@@ -215,10 +219,7 @@ class ProductKernel:
                 pass
             case level:
                 scale = const(1, level.dtype)
-        columns = [
-            position | {self.column: position[self.column] + vector * self.lanes + lane}
-            for vector in range(self.vectors)
-        ]
+        columns = [position | {self.column: position[self.column] + at + lane} for at, _ in self.vectors]
         operands = [
             (
                 [substitute(self.product.left, position | {self.row: row, field: at}) for row in rows],
@@ -231,7 +232,7 @@ class ProductKernel:
             prefetch()
             for factors, levels in operands:
                 expanded = [emitter(value) for value in levels]
-                pairs = ((emitter.code.splat(emitter(factor), self.lanes), b) for factor in factors for b in expanded)
+                pairs = ((emitter(factor), b) for factor in factors for b in expanded)
                 sums = [self._multiply_add(*pair, partial) for pair, partial in zip(pairs, sums, strict=True)]
             return sums
 
@@ -239,24 +240,26 @@ class ProductKernel:
             zeros = [Value("zeroinitializer", self.element, self.lanes)] * len(totals)
             hoisted = tuple(value for factors, levels in operands for value in factors + levels)
             sums = emitter.loop(word, hoisted, one_word, zeros, span=(0, length))
-            scales = [emitter.code.splat(emitter(substitute(scale, column)), self.lanes) for column in columns]
+            scales = [emitter(substitute(scale, column)) for column in columns]
         return [self._multiply_add(*triple) for triple in zip(sums, scales * len(rows), totals, strict=True)]
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
-        code = self.emitter.code
+        code, lanes = self.emitter.code, total.lanes
+        a, b, total = code.aligned(a, b, total)
+
+        def parts(word: Value, element: str) -> Value:
+            return code.make(f"bitcast {word} to <{self.per_word * lanes} x {element}>", element, self.per_word * lanes)
+
         if self.per_word == 2 and self.left.dtype.is_integer:
-            halves = [code.make(f"bitcast {w} to <{2 * self.lanes} x i16>", "i16", 2 * self.lanes) for w in (a, b)]
-            name = "avx2.pmadd.wd" if self.lanes == 8 else "avx512.pmaddw.d.512"
-            return code.binary("add", total, code.call(f"llvm.x86.{name}", halves, total))
+            name = "avx2.pmadd.wd" if lanes == 8 else "avx512.pmaddw.d.512"
+            return code.binary("add", total, code.call(f"llvm.x86.{name}", [parts(a, "i16"), parts(b, "i16")], total))
         if self.per_word == 2:
-            pairs = (code.make(f"bitcast {w} to <{2 * self.lanes} x bfloat>", "bfloat", 2 * self.lanes) for w in (a, b))
-            return code.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", [total, *pairs], total)
+            operands = [total, parts(a, "bfloat"), parts(b, "bfloat")]
+            return code.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", operands, total)
         if self.per_word == 4:
-            unsigned, signed = (
-                code.make(f"bitcast {word} to <{4 * self.lanes} x i8>", "i8", 4 * self.lanes)
-                for word in ((a, b) if self.left.dtype.kind == "u" else (b, a))
-            )
-            return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", [total, unsigned, signed], total)
+            unsigned, signed = (a, b) if self.left.dtype.kind == "u" else (b, a)
+            operands = [total, parts(unsigned, "i8"), parts(signed, "i8")]
+            return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", operands, total)
         if self.product.dtype.is_float:
             return code.intrinsic("fma", a, b, total)
         return code.binary("add", total, code.binary("mul", a, b))
@@ -275,7 +278,7 @@ class ProductKernel:
         share, depth = width // shares, self.block_steps * self.piece_depth
         offset = block_offset + depth * width + (number % shares * depth + step * self.piece_depth + k) * share
         for line in range(0, share, 64 // right.dtype.bytes):
-            self._fetch(emitter.code.address(emitter.buffers[right.buffer], self.stored, emitter(offset + line)))
+            emitter.prefetch(right.buffer, offset + line)
 
     def _prefetch_epilogue(self, top: Size) -> None:
         """Fetches what a tile will write, and add to its sums, while it multiplies."""
@@ -294,37 +297,36 @@ class ProductKernel:
 
         def one_row(*_: Any) -> Sequence[Value]:
             for buffer, offset in places:
-                self._fetch(emitter.code.address(emitter.buffers[buffer], memory_type(buffer.dtype), emitter(offset)))
+                emitter.prefetch(buffer, offset)
             return []
 
         if places:
             with emitter.when(reaches(self.block, self.block.extent - 1)):
                 emitter.loop(line, (), one_row)
 
-    def _fetch(self, address: Value) -> None:
-        self.emitter.code.call("llvm.prefetch.p0", [address, *(literal(flag, "i32") for flag in (0, 2, 1))])
-
     def _finish(self, top: Size, count: Size, sums: Value | list[Value]) -> None:
         """Runs the epilogue on `count` rows of complete sums, which are on the stack or in registers."""
         emitter, code, kernel = self.emitter, self.emitter.code, self.kernel
-        line, lane, columns = Axis(self.height), Axis(self.lanes), self.column.extent
+        line, columns = Axis(self.height), self.column.extent
         vectors = []
-        for vector in range(self.vectors):
-            start = self.panel * self.width + vector * self.lanes
+        for at, lanes in self.vectors:
+            start, lane = self.panel * self.width + at, Axis(lanes)
             position = {self.row: top + line, self.column: start + lane}
             *exprs, product = substitute_all((*kernel.expressions(), self.product), position)
-            vectors.append((start, exprs, product))
+            vectors.append((start, lane, exprs, product))
 
         def one_row(totals: Sequence[Value] = ()) -> Sequence[Value]:
-            for vector, (start, exprs, product) in enumerate(vectors):
-                is_whole = columns % self.lanes == 0 or reaches(columns, start + self.lanes) is TRUE
+            for vector, (start, lane, exprs, product) in enumerate(vectors):
+                first, lanes = self.vectors[vector]
+                is_aligned = columns % lanes == 0 and self.width % lanes == 0
+                is_whole = is_aligned or reaches(columns, start + lanes) is TRUE
                 with (
                     emitter.when(reaches(columns - 1, start)),
                     emitter.in_lanes(lane, None if is_whole else columns - start),
                 ):
                     if isinstance(sums, Value):
-                        place = code.address(sums, self.element, emitter(line * self.width + vector * self.lanes))
-                    emitter.known[product] = [totals[vector] if totals else code.load(place, self.element, self.lanes)]
+                        place = code.address(sums, self.element, emitter(line * self.width + first))
+                    emitter.known[product] = [totals[vector] if totals else code.load(place, self.element, lanes)]
                     for at, store in enumerate(kernel.stores):
                         emitter.store(store, *exprs[3 * at : 3 * at + 3])
             return []
@@ -334,4 +336,4 @@ class ProductKernel:
             return
         for at in range(self.height):
             with emitter.scope({line: literal(at)}):
-                one_row(sums[at * self.vectors :])
+                one_row(sums[at * len(self.vectors) :])

@@ -8,30 +8,31 @@ from typing import Any
 
 from ...ir.dtypes import DType
 from ...ir.expr import Replace, rewrite, substitute, walk
-from ...ir.index import Axis, Size
-from ...ir.kernel import Buffer, Kernel
+from ...ir.index import Axis, Size, slope
+from ...ir.kernel import Buffer, Kernel, Read
 from ...ir.loops import Looping, Reduce
-from ...ir.scalar import Apply, Scalar
+from ...ir.scalar import TRUE, Apply, Scalar
 
 _LONGEST, _COSTLY = 8192, 7
 
 
 @dataclass(frozen=True, eq=False)
 class Row(Looping):
-    """`value` at each point of `axis`, stored in `buffer`."""
+    """`value` at each point of `axis`, stored in `buffer`. Meanwhile the places of `upcoming` are prefetched."""
 
     axis: Axis
     value: Scalar
     buffer: Buffer
+    upcoming: tuple[Read, ...]
 
     def parts(self) -> Iterable[Any]:
-        return (self.value,)
+        return self.value, *self.upcoming
 
     def binds(self) -> tuple[Any, ...]:
         return (self.axis,)
 
     def rebuild(self, new: Replace) -> Row:
-        return Row(self.axis, new(self.value), self.buffer)
+        return Row(self.axis, new(self.value), self.buffer, tuple(map(new, self.upcoming)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,15 @@ def _replaced(kernel: Kernel, changes: dict[Any, Any]) -> Kernel:
     return kernel.with_expressions(rewrite(kernel.expressions(), changes.get, lambda expr: expr not in changes))
 
 
+def _upcoming(kernel: Kernel, axis: Axis) -> tuple[Read, ...]:
+    """What this row will write and the next will read. The loops that do so compute too little to hide the wait."""
+    (column,) = kernel.inner
+    places = [(store.buffer, store.offset) for store in kernel.stores]
+    following = {row: row + 1 for row in kernel.grid[-1:]}
+    places += [(read.buffer, substitute(read.offset, following)) for read in kernel.reads]
+    return tuple(Read(buffer, substitute(at, {column: axis}), TRUE) for buffer, at in places if slope(at, column) == 1)
+
+
 def with_shared_rows(kernel: Kernel, vector_axis: Axis | None) -> Kernel:
     if kernel.inner != (vector_axis,) or vector_axis is None or kernel.ordered:
         return kernel
@@ -62,7 +72,7 @@ def with_shared_rows(kernel: Kernel, vector_axis: Axis | None) -> Kernel:
             twin = substitute(term, {axis: vector_axis}) if axis.extent == vector_axis.extent else None
             cost = sum(isinstance(expr, Apply) for expr in walk([term], lambda expr: not isinstance(expr, Looping)))
             if twin in kernel.subexpressions and twin is not term and cost >= _COSTLY:
-                row = Row(axis, term, Buffer(term.dtype, axis.extent))
+                row = Row(axis, term, Buffer(term.dtype, axis.extent), _upcoming(kernel, axis))
                 total = Reduce(loop.axes, (RowElement(row, axis, term.dtype), *loop.values[1:]), loop.combiner)
                 changes = {loop: total, twin: RowElement(row, vector_axis, term.dtype)}
                 return _replaced(kernel, changes)

@@ -13,7 +13,8 @@ from .target import InstructionSet
 _TALLEST = 8  # Each row needs a general register for its address.
 _TALLEST_PACKED = 4  # Expanding the weights takes registers too.
 # The time per multiplication of a tile that is this many vectors wide. Narrow tiles load more for each.
-_RELATIVE_COST = {1: 1.4, 2: 1.08, 3: 1.02, 4: 1.0}
+# Half a register of 512 bits takes half the time on AMD's cores, and no longer than a whole one on Intel's.
+_RELATIVE_COST = {0.5: 2, 1: 1.4, 1.5: 1.3, 2: 1.08, 2.5: 1.18, 3: 1.02, 4: 1.0}
 
 # Best first.
 _DOT_INSTRUCTIONS = {
@@ -50,11 +51,13 @@ class CpuMachine:
         lanes = self.lanes(dtype)
         if not isinstance(columns, int):
             return 2 * lanes
-        widest = 4 if self.traits.registers > 16 else 2
-        costs = {
-            count: -(-columns // (count * lanes)) * count * _RELATIVE_COST[count] for count in range(1, widest + 1)
+        widest, has_halves = 4 if self.traits.registers > 16 else 2, self.traits.vector_bytes == 64
+        widths = {
+            int(count * lanes): cost
+            for count, cost in _RELATIVE_COST.items()
+            if count <= widest and (has_halves or count % 1 == 0)
         }
-        return lanes * min(costs, key=costs.__getitem__)
+        return min(widths, key=lambda width: -(-columns // width) * width * widths[width])
 
     def tile_height(self, vectors: int, rows: Size, is_packed: bool = False) -> int:
         """As many rows as fit beside one row of the right operand and one broadcast element of the left."""

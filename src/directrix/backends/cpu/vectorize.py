@@ -32,6 +32,8 @@ def lanes_for(axis: Axis, exprs: Sequence[Any], machine: CpuMachine) -> int:
     is_scattered = any(isinstance(expr, Read) and slope(expr.offset, axis) not in (0, 1) for expr in varying)
     operations = sum(isinstance(expr, Apply | Read) for expr in varying)
     most = 1 if is_scattered or operations > 120 else 2 if operations > 40 else 4
+    accumulators = max((len(expr.values) for expr in varying if isinstance(expr, Reduce)), default=0)
+    most = min(most, 4 if accumulators <= 2 else 2 if accumulators <= 4 else 1)
     extent = axis.extent
     if not isinstance(extent, int):
         return min(native * min(most, 2), 64)
