@@ -12,7 +12,7 @@ from ..ir.graph import Block, Check, Constant, Load, Map, Node, Report, Scatter,
 from ..ir.index import points, typical
 from ..ir.interpreter import run_node
 from ..ir.loops import Fold, Reduce
-from ..ir.scalar import const
+from ..ir.scalar import Apply, conjuncts, const
 from .inline import inlined, is_cheap, is_view, zero_outside
 
 _SMALL = 1 << 16  # Elements that any folded tensor may have; more, only if its inputs are as large.
@@ -41,6 +41,10 @@ def _fold(block: Block, known: dict[Tensor, Node]) -> Block:
     uniform: set[Tensor] = set()
 
     def rule(expr: Any) -> Any:
+        match expr:
+            # Padding with zeros is what a load does by itself.
+            case Apply("select", dtype, (inside, Load() as load, fill)) if fill is const(0, dtype):
+                return load if set(conjuncts(inside)) <= set(conjuncts(load.inside)) else None
         producer = known.get(expr.tensor) if isinstance(expr, Load) else None
         if isinstance(producer, Map):
             return inlined(expr, producer)

@@ -19,7 +19,7 @@ from .writes import Nest
 def _chained(block: Block, layouts: Layouts, cache_bytes: int | None) -> Iterator[Node | Nest | Tiles]:
     for run in runs(block, cache_bytes) if cache_bytes else ([node] for node in block.nodes):
         if cache_bytes and len(run) > 1:
-            yield from chains([Nest.of(node) for node in run], layouts, cache_bytes)
+            yield from chains([Nest.of(node) for node in run if isinstance(node, Map)], layouts, cache_bytes)
         else:
             yield from (Nest.of(node) if isinstance(node, Map) and points(node.axes) != 0 else node for node in run)
 
