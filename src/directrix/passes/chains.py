@@ -23,11 +23,11 @@ from .writes import Nest
 
 _FEWEST_TILES = 8
 _LONGEST_CHAIN = 4
-_SHORTEST_RUN, _SHORTEST_HEAD, _FEWEST_ROWS = 64, 8, 96
+_SHORTEST_RUN, _SHORTEST_HEAD, _FEWEST_ROWS, _FEWEST_INNER_ROWS = 64, 8, 96, 12
 _SHARED_CACHE, _MEMORY_FACTOR = 16, 3  # The next cache holds this many times more. Memory costs this many times more.
-# In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to do one step of
-# any other loop, and to start a kernel.
-_BYTE_COST, _STEP_COST, _START_COST = 1.5, 2, 2000
+# In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to read one from the
+# cache, to do one step of any other loop, and to start a kernel.
+_BYTE_COST, _CACHED_BYTE_COST, _STEP_COST, _START_COST = 1.5, 0.15, 2, 6000
 
 
 def _bytes(tensor: Any) -> int:
@@ -69,10 +69,10 @@ def _work(nest: Nest, layouts: Layouts, cache_bytes: int) -> float:
             steps = typical(points(loop.free & own)) * typical(points(loop.axes))
             work += steps * (1 if isinstance(loop, Contract) else _STEP_COST)
         if isinstance(loop, Contract):
-            # Each tile packs a variable operand again, and fetches large weights again.
+            # Each tile packs a variable operand again, and fetches weights again.
             sizes = [typical(points(side.free & own)) * side.dtype.bytes for side in (loop.left, loop.right)]
             is_resident = layouts.is_constant(loop.right) and sizes[1] < cache_bytes
-            work += 0 if is_resident else _BYTE_COST * sizes[1]
+            work += (_CACHED_BYTE_COST if is_resident else _BYTE_COST) * sizes[1]
     return work
 
 
@@ -96,7 +96,7 @@ def _divisible_axes(chain: Sequence[Nest], layouts: Layouts) -> list[Axis]:
     for axis in chain[-1].axes:
         if (found := tiled(chain, {axis: 1})) is None:
             continue
-        counter, nests = found
+        counter, nests, _ = found
         products = [loop for nest in nests for loop in walk(nest.values()) if isinstance(loop, Contract)]
         cuts_weights = any(load.tensor in layouts.constants and counter in load.free for load in loads(products))
         pairs = zip(nests[:-1], chain, strict=False)
@@ -117,11 +117,28 @@ def _tilings(chain: Sequence[Nest], axes: Sequence[Axis]) -> Iterator[dict[Axis,
                 yield outer | {axis: size}
 
 
+def _footprint(nests: Sequence[Nest]) -> int:
+    return sum(_bytes(nest.output) for nest in nests[:-1])
+
+
+def _subdivided(tiles: Tiles, layouts: Layouts, cache_bytes: int) -> Tiles:
+    """Attention's tiles are large so as to pack keys and values seldom. Smaller ones inside them share that packing."""
+    products = [loop for nest in tiles.nests for loop in walk(nest.values()) if isinstance(loop, Contract)]
+    count = -(-_footprint(tiles.nests) // cache_bytes)
+    if count < 2 or not products or any(layouts.is_constant(loop.right) for loop in products):
+        return tiles
+    for axis in _divisible_axes(tiles.nests, layouts)[-1:]:
+        size = -(-typical(axis.extent) // count)
+        if size >= _FEWEST_INNER_ROWS:
+            return tiles._replace(inner=tiled(tiles.nests, {axis: size}))
+    return tiles
+
+
 def _best_tiling(chain: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> tuple[float, Any]:
     """What the best tiles save, and those tiles."""
 
     def spilled(nests: Sequence[Nest]) -> float:
-        footprint = sum(_bytes(nest.output) for nest in nests[:-1])
+        footprint = _footprint(nests)
         # Untiled, the threads also hand the tensors to one another.
         levels = (nests is chain or footprint > cache_bytes) + _MEMORY_FACTOR * (
             footprint > _SHARED_CACHE * cache_bytes
@@ -174,4 +191,4 @@ def chains(nests: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> Iterato
     for start, unit in _best_cuts(nests, layouts, cache_bytes):
         if isinstance(unit, Tiles) and _cuts_lines(unit, layouts):
             return (yield from chains(nests[start:], layouts, cache_bytes))
-        yield unit
+        yield _subdivided(unit, layouts, cache_bytes) if isinstance(unit, Tiles) else unit

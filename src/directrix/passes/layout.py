@@ -13,9 +13,11 @@ import numpy as np
 
 from ..ir.expr import free, rewrite, walk
 from ..ir.graph import Load, Tensor, loads
-from ..ir.index import Axis, Shape, Size, dense_strides, dot, points, slope, typical
+from ..ir.index import Axis, Shape, Size, ceil_div, dense_strides, dot, points, slope, typical, volume
 from ..ir.kernel import Buffer, Read
 from ..ir.scalar import Apply, Lookup, Scalar, all_of, const
+
+_LINE_BYTES, _LONG_ROW = 64, 40
 
 
 class Placement(NamedTuple):
@@ -36,6 +38,7 @@ class Layouts:
         self._home = home
         self._placements: dict[Any, Placement] = {}
         self.constants: dict[Tensor, np.ndarray] = {}
+        self.aligned: set[Tensor] = set()  # Long rows of these start on cache lines.
 
     def place(self, tensor: Tensor, order: Sequence[int] | None = None) -> Placement:
         """The placement of `tensor`. The first call for its storage decides; the default order is row-major."""
@@ -43,8 +46,11 @@ class Layouts:
         contents = self.constants.get(tensor)
         key = self._home(tensor) if contents is None else (tensor, order)
         if key not in self._placements:
-            buffer = Buffer(tensor.dtype, tensor.size, None if contents is None else contents.transpose(order))
-            self._placements[key] = Placement(buffer, dense_strides(tensor.shape, order))
+            shape, line = list(tensor.shape), _LINE_BYTES // tensor.dtype.bytes
+            if tensor in self.aligned and order and typical(shape[order[-1]]) >= _LONG_ROW:
+                shape[order[-1]] = ceil_div(shape[order[-1]], line) * line
+            buffer = Buffer(tensor.dtype, volume(shape), None if contents is None else contents.transpose(order))
+            self._placements[key] = Placement(buffer, dense_strides(shape, order))
         return self._placements[key]
 
     def is_placed(self, tensor: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,14 +11,14 @@ from ..ir.dtypes import DType
 from ..ir.errors import CompilerFault
 from ..ir.expr import free, rewrite, serials
 from ..ir.graph import Block, Branch, Check, Constant, Load, Loop, Map, Measure, Node, Scatter, Tensor, loads
-from ..ir.index import Axis, points
+from ..ir.index import points
 from ..ir.interpreter import run_node
 from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Spread, Step, Store, kernels_in
 from ..ir.loops import Contract
 from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, minimum
 from . import gathers, plain, products
 from .chains import in_bands
-from .inline import contains
+from .inline import contains, divides
 from .layout import Layouts
 from .machine import Machine
 from .neighbours import sharing_reads
@@ -61,7 +61,7 @@ class _Lowering:
             case Nest():
                 self._write(node)
             case Tiles():
-                self._spread(*node)
+                self._spread(node)
             case Constant():
                 self.layouts.constants[node.output] = node.value
             case Map() | Scatter():
@@ -102,21 +102,32 @@ class _Lowering:
             self.steps = here
         return node.output
 
-    def _spread(self, counter: Axis, nests: Sequence[Nest]) -> None:
-        """Lowers one tile's nests. What they and their staging write, except the last one's targets, is private."""
-        local = {nest.output for nest in nests[:-1]}
+    def _tile(self, tiles: Tiles) -> tuple[Step, ...]:
+        local = {nest.output for nest in tiles.nests[:-1]}
+        reads = loads(value for nest in tiles.nests for value in nest.values())
+        self.layouts.aligned |= local - {load.tensor for load in reads if divides(load)}
         started = next(serials)
 
         def is_invariant(node: Node) -> bool:
             is_earlier = all(tensor.serial < started and tensor not in local for tensor in node.inputs)
-            return is_earlier and counter not in node.symbols()
+            return is_earlier and tiles.counter not in node.symbols()
 
+        if inner := tiles.inner:
+            return self._nested(lambda: self._repeat_tile(inner), is_invariant)
+        return self._nested(lambda: list(map(self._write, tiles.nests)), is_invariant)
+
+    def _repeat_tile(self, tiles: Tiles) -> None:
+        steps = self._tile(tiles)
+        self.steps.append(Repeat(tiles.counter, None, steps))
+
+    def _spread(self, tiles: Tiles) -> None:
+        """What a tile's nests and their staging write, except the last one's targets, is private."""
         self._is_spread = True
-        steps = self._nested(lambda: list(map(self._write, nests)), is_invariant)
+        steps = self._tile(tiles)
         self._is_spread = False
         written = {store.buffer for kernel in kernels_in(steps) for store in kernel.stores}
-        shared = {self.layouts.place(write.target.tensor).buffer for write in nests[-1].writes}
-        self.steps.append(Spread(counter, frozenset(written - shared), steps))
+        shared = {self.layouts.place(write.target.tensor).buffer for write in tiles.nests[-1].writes}
+        self.steps.append(Spread(tiles.counter, frozenset(written - shared), steps))
 
     def _winograd(self, nest: Nest, product: products.Product) -> bool:
         layouts, stage = self.layouts, partial(self._stage, origin=nest.origin)
@@ -131,7 +142,7 @@ class _Lowering:
         found = winograd(nest, product, slides, layouts, stage)
         self._write(Nest((), (Write(Load(found.flag, ()), FALSE),), nest.origin))
         if (sizes := found.block(cache)) and (tiles := tiled(found.chain, sizes)):
-            self._spread(*tiles)
+            self._spread(tiles)
         else:
             for each in found.chain:
                 self._write(each.simplified())
@@ -168,7 +179,7 @@ class _Lowering:
         product.arrange(layouts.by_stride(nest.axes, [product.left]))
         can_tile = cache and not self._is_spread and not slides_for(product, layouts)
         if cache and can_tile and (tiles := in_bands(nest, product, layouts, cache)):
-            return self._spread(*tiles)
+            return self._spread(tiles)
         sums = self._stage(product.order, product.contraction.results()[0], nest.origin)[product.order]
         exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
         self._plain(nest.over(nest.axes, exprs))

@@ -17,10 +17,11 @@ Span = tuple[Size, int]
 
 
 class Tiles(NamedTuple):
-    """`nests` compute the tile that `counter` numbers."""
+    """`nests` compute the tile that `counter` numbers. `inner` does the same in smaller tiles, one after another."""
 
     counter: Axis
     nests: list[Nest]
+    inner: Tiles | None = None
 
 
 def _span(positions: Sequence[Size], counter: Axis) -> Span | None:

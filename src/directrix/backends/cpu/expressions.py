@@ -21,7 +21,7 @@ from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Sca
 from ..evaluator import Evaluator
 from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
 from .exponentials import Fraction, Scaled, emit_instruction
-from .rows import Row, RowElement
+from .rows import Kept, Recalled
 from .tiles import CpuMachine
 from .vectorize import SHORT_STRIDES, lanes_for, own_vector_axis
 
@@ -112,10 +112,10 @@ class Emitter(Evaluator[Value]):
                 return self._read(buffer, offset, when)
             case Reduce():
                 return self._reduce(expr)
-            case Row():
-                return self._row(expr)
-            case RowElement(row, position):
-                return self._read(row.buffer, position, TRUE)
+            case Kept():
+                return self._keep(expr)
+            case Recalled(_, _, buffer, position):
+                return self._read(buffer, position, TRUE)
             case Fold():
                 return self._fold(expr)
         raise CompilerFault(f"cannot emit {type(expr).__name__}")
@@ -353,20 +353,15 @@ class Emitter(Evaluator[Value]):
             state = self.combine(combiner, low, high)
         return state
 
-    def _row(self, row: Row) -> Value:
-        self.buffers[row.buffer] = self.code.stack_memory(typical(row.buffer.length) * row.buffer.dtype.bytes)
-        store, lanes = Store(row.buffer, row.axis, row.value), lanes_for(row.axis, [row.value], self.machine)
-
-        def keep(exprs: Exprs, _: Any) -> Sequence[Value]:
-            self.store(store, *exprs[:3])
-            for read in exprs[3:]:
-                start, _ = self._along_lanes(read.offset) or (0, 0)
-                for line in range(0, lanes, 64 // read.dtype.bytes):
-                    self.prefetch(read.buffer, start + line)
-            return []
-
-        self.vector_loop(row.axis, lanes, (*store.expressions(), *row.upcoming), keep)
-        return self.buffers[row.buffer]
+    def _keep(self, kept: Kept) -> Value:
+        if kept.buffer not in self.buffers:
+            self.buffers[kept.buffer] = self.code.stack_memory(typical(kept.buffer.length) * kept.dtype.bytes)
+        self.store(Store(kept.buffer, kept.position, kept.value), kept.position, kept.value, TRUE)
+        for read in kept.upcoming:
+            start, _ = self._along_lanes(read.offset) or (read.offset, 0)
+            for line in range(0, self.lanes(kept.position), 64 // read.dtype.bytes):
+                self.prefetch(read.buffer, start + line)
+        return self(kept.value)
 
     def _fold(self, fold: Fold) -> list[Value]:
         def variables(turn: Value, state: Sequence[Value]) -> dict[Any, Value]:

@@ -17,35 +17,37 @@ _LONGEST, _COSTLY = 8192, 7
 
 
 @dataclass(frozen=True, eq=False)
-class Row(Looping):
-    """`value` at each point of `axis`, stored in `buffer`. Meanwhile the places of `upcoming` are prefetched."""
+class Kept(Scalar):
+    """`value`, which is also stored at `buffer[position]`. Meanwhile the places of `upcoming` are prefetched."""
 
-    axis: Axis
+    dtype: DType
     value: Scalar
     buffer: Buffer
+    position: Size
     upcoming: tuple[Read, ...]
 
     def parts(self) -> Iterable[Any]:
-        return self.value, *self.upcoming
+        return self.value, self.position, *(read.offset for read in self.upcoming)
 
-    def binds(self) -> tuple[Any, ...]:
-        return (self.axis,)
-
-    def rebuild(self, new: Replace) -> Row:
-        return Row(self.axis, new(self.value), self.buffer, tuple(map(new, self.upcoming)))
+    def rebuild(self, new: Replace) -> Scalar:
+        upcoming = tuple(Read(read.buffer, new(read.offset), TRUE) for read in self.upcoming)
+        return Kept(self.dtype, new(self.value), self.buffer, new(self.position), upcoming)
 
 
 @dataclass(frozen=True, eq=False)
-class RowElement(Scalar):
-    row: Row
-    position: Size
+class Recalled(Scalar):
+    """What `loop` has kept at `buffer[position]`."""
+
     dtype: DType
+    loop: Reduce
+    buffer: Buffer
+    position: Size
 
     def parts(self) -> Iterable[Any]:
-        return self.row, self.position
+        return self.loop, self.position
 
     def rebuild(self, new: Replace) -> Scalar:
-        return RowElement(new(self.row), new(self.position), self.dtype)
+        return Recalled(self.dtype, new(self.loop), self.buffer, new(self.position))
 
 
 def _replaced(kernel: Kernel, changes: dict[Any, Any]) -> Kernel:
@@ -72,8 +74,9 @@ def with_shared_rows(kernel: Kernel, vector_axis: Axis | None) -> Kernel:
             twin = substitute(term, {axis: vector_axis}) if axis.extent == vector_axis.extent else None
             cost = sum(isinstance(expr, Apply) for expr in walk([term], lambda expr: not isinstance(expr, Looping)))
             if twin in kernel.subexpressions and twin is not term and cost >= _COSTLY:
-                row = Row(axis, term, Buffer(term.dtype, axis.extent), _upcoming(kernel, axis))
-                total = Reduce(loop.axes, (RowElement(row, axis, term.dtype), *loop.values[1:]), loop.combiner)
-                changes = {loop: total, twin: RowElement(row, vector_axis, term.dtype)}
+                row = Buffer(term.dtype, axis.extent)
+                kept = Kept(term.dtype, term, row, axis, _upcoming(kernel, axis))
+                total = Reduce(loop.axes, (kept, *loop.values[1:]), loop.combiner)
+                changes = {loop: total, twin: Recalled(term.dtype, total, row, vector_axis)}
                 return _replaced(kernel, changes)
     return kernel
