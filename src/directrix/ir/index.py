@@ -16,10 +16,11 @@ from typing import Any, TypeAlias
 from .expr import Expr, Replace, substitute
 
 LARGEST_SIZE = 1 << 48
-# Heuristics take a symbolic size to be this, as its example says little about the values to come.
+# Heuristics take most symbolic sizes to be this, as an example says little about the values to come.
 TYPICAL_SIZE = 64
 # A size of more parts than this is too long to compute with, and is made a run-time argument instead.
 LONGEST_SIZE = 150
+_SAMPLES, _SAMPLE_SIZE = 3, 100_003
 _MOST_CHOICES = 20  # Each one may double the work of a proof.
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -48,6 +49,18 @@ class Index(Expr):
         """The minima and maxima among those parts."""
         own = isinstance(self, Least | Greatest)
         return own + sum(child.choices for child in self.children if isinstance(child, Index))
+
+    @cached_property
+    def typical(self) -> int:
+        return substitute(self, {variable: getattr(variable, "likely", TYPICAL_SIZE) for variable in self.free})
+
+    @cached_property
+    def samples(self) -> tuple[int, ...]:
+        """Values that it can take: with large symbols, and each axis at one end of its range or the other."""
+        return self._samples()
+
+    def _samples(self) -> tuple[int, ...]:
+        return (0,) * _SAMPLES
 
     @cached_property
     def is_nonnegative(self) -> bool:
@@ -108,9 +121,13 @@ class Symbol(Atom):
     example: int | None = None
     guards: Any = None
     limit: Size = LARGEST_SIZE
+    likely: int = TYPICAL_SIZE
 
     def _bounds(self) -> tuple[int, int]:
         return 0, bounds(self.limit)[1]
+
+    def _samples(self) -> tuple[int, ...]:
+        return tuple(min(limit, _SAMPLE_SIZE + 61 * at) for at, limit in enumerate(_samples(self.limit)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +140,9 @@ class Axis(Atom):
     def _bounds(self) -> tuple[int, int]:
         return 0, max(bounds(self.extent)[1] - 1, 0)
 
+    def _samples(self) -> tuple[int, ...]:
+        return tuple(max(extent - 1, 0) * (at > 0) for at, extent in enumerate(_samples(self.extent)))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Binary(Atom):
@@ -131,6 +151,10 @@ class Binary(Atom):
 
     def parts(self) -> Iterable[Any]:
         return self.left, self.right
+
+    def _samples(self) -> tuple[int, ...]:
+        pairs = zip(_samples(self.left), _samples(self.right), strict=True)
+        return tuple(self.rebuild({self.left: a, self.right: b}.__getitem__) for a, b in pairs)
 
 
 class Quotient(Binary):
@@ -184,6 +208,12 @@ class Polynomial(Index):
         for monomial, factor in self.items:
             _add_to(result, reduce(_product, [terms(new(atom)) for atom in monomial] or [{(): 1}]), factor)
         return _recombine(from_terms(result))
+
+    def _samples(self) -> tuple[int, ...]:
+        return tuple(
+            sum(factor * math.prod([atom.samples[at] for atom in monomial]) for monomial, factor in self.items)
+            for at in range(_SAMPLES)
+        )
 
     def _bounds(self) -> tuple[int, int]:
         low = high = 0
@@ -262,6 +292,10 @@ def bounds(size: Size) -> tuple[int, int]:
     return size.bounds if isinstance(size, Index) else (size, size)
 
 
+def _samples(size: Size) -> tuple[int, ...]:
+    return size.samples if isinstance(size, Index) else (size,) * _SAMPLES
+
+
 def nonnegative(size: Size) -> bool:
     """Whether `size >= 0` is proven for every value of its variables."""
     return size.is_nonnegative if isinstance(size, Index) else size >= 0
@@ -289,7 +323,7 @@ def ceil_div(a: Size, b: Size) -> Size:
 
 def typical(size: Size) -> int:
     """A stand-in value for heuristics. Nothing that affects results may depend on it."""
-    return size if isinstance(size, int) else substitute(size, dict.fromkeys(size.free, TYPICAL_SIZE))
+    return size if isinstance(size, int) else size.typical
 
 
 def slope(size: Size, atom: Atom) -> Size | None:
@@ -414,6 +448,8 @@ def _prove(size: Index) -> bool:
         return low >= 0
     if all(len(term) < 2 and all(type(getattr(atom, "extent", None)) is int for atom in term) for term in size.terms):
         return False  # The bounds of a sum of such axes are exact.
+    if min(size.samples) < 0:
+        return False  # Most claims are false, and a counterexample is far quicker than a failed proof.
     atom = max(
         (atom for monomial in size.terms for atom in monomial),
         key=lambda atom: (any(isinstance(variable, Axis) for variable in atom.free), atom.serial),

@@ -11,7 +11,7 @@ import numpy as np
 from ..ir.build import program
 from ..ir.graph import Tensor
 from ..ir.guards import Guard
-from ..ir.index import LARGEST_SIZE, Size, Symbol, terms
+from ..ir.index import LARGEST_SIZE, TYPICAL_SIZE, Size, Symbol, terms
 from .executable import Fact
 from .signature import Port, Signature
 
@@ -19,6 +19,16 @@ from .signature import Port, Signature
 Tracer = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
 # Tells whether a fact with this value should be a run-time argument.
 Varies = Callable[[Fact, int], bool]
+
+
+_SMALL_BATCH, _SOUND_LENGTH = 4, 1 << 13
+
+
+def _likely(shape: Sequence[int], axis: int) -> int:
+    """The size to tune for. Pictures and sounds stay near their example; counts of tokens or rows do not."""
+    if len(shape) >= 4:
+        return max(shape[axis], TYPICAL_SIZE if axis else _SMALL_BATCH)
+    return shape[axis] if axis and shape[axis] >= _SOUND_LENGTH else TYPICAL_SIZE
 
 
 class Trace:
@@ -45,13 +55,13 @@ class Trace:
         updates = {names.index(output): list(inputs).index(name) for output, name in overwritten.items()}
         self.program = program(list(inputs.values()), [results[name] for name in names], updates)
 
-    def _size(self, fact: Fact, value: int, name: str | None) -> Size:
+    def _size(self, fact: Fact, value: int, name: str | None, likely: int = TYPICAL_SIZE) -> Size:
         size: Size = value
         if name is not None and 0 <= value <= LARGEST_SIZE and self._varies(fact, value):
             key = f"{name}={value}"
             while key in self._merged:
                 key = self._merged[key]
-            size = self._symbols.setdefault(key, Symbol(key, value, self.guards))
+            size = self._symbols.setdefault(key, Symbol(key, value, self.guards, likely=likely))
         return self.facts.setdefault(fact, size)
 
     def _input(self, number: int, port: Port) -> Tensor:
@@ -60,7 +70,9 @@ class Trace:
         names = [
             None if isinstance(size, int) else size or f"{port.name}.shape[{at}]" for at, size in enumerate(declared)
         ]
-        sizes = tuple(self._size(Fact(number, at), shape[at], name) for at, name in enumerate(names))
+        sizes = tuple(
+            self._size(Fact(number, at), shape[at], name, _likely(shape, at)) for at, name in enumerate(names)
+        )
         tensor = Tensor.of(sizes, port.element_type)
         if tensor.dtype.is_integer and not tensor.coding and isinstance(self._arrays[number], np.ndarray):
             tensor.peek = partial(self._peek, number)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -190,22 +191,14 @@ def _team_object(target: CpuTarget) -> bytes:
     return assemble(team.source(target), target)
 
 
-def compile_plan(plan: Plan, frame: FrameLayout, target: CpuTarget, progress: Progress) -> Sequence[Any]:
-    """Object files, the number of segments that they define, and the thread pool's object file."""
-    machine = CpuMachine(target.traits)
+def _modules(plan: Plan, frame: FrameLayout, machine: CpuMachine, progress: Progress) -> Iterator[_Module]:
     kernels, numbers = distinct_kernels(plan)
-    objects = []
-
-    def finish(module: _Module) -> None:
-        trace("llvm", module.text)
-        objects.append(assemble(module.text(), target))
-
     for start in range(0, len(kernels), _KERNELS_PER_OBJECT):
         progress(start, len(kernels))
         module = _Module(machine)
         for number, kernel in enumerate(kernels[start : start + _KERNELS_PER_OBJECT], start):
             _emit_kernel(module, f"kernel{number}", kernel)
-        finish(module)
+        yield module
     module = _Module(machine)
     for number, segment in enumerate(plan.segments):
         emitter = module.add(f"void @segment{number}(ptr %frame)")
@@ -214,5 +207,16 @@ def compile_plan(plan: Plan, frame: FrameLayout, target: CpuTarget, progress: Pr
             part = module.add(f"internal void @segment{number}.{start}(ptr %frame)")
             driver = _Driver(module, part, Value("%frame", "ptr"), _Program(plan, frame, numbers))
             driver.run(segment.steps[start : start + _STEPS_PER_FUNCTION])
-    finish(module)
-    return objects, len(plan.segments), _team_object(target)
+    yield module
+
+
+def compile_plan(plan: Plan, frame: FrameLayout, target: CpuTarget, progress: Progress) -> Sequence[Any]:
+    """Object files, the number of segments that they define, and the thread pool's object file."""
+    objects: list[Future[bytes]] = []
+    # LLVM needs no GIL, so it works on one module while the next is written.
+    with ThreadPoolExecutor(1) as assembler:
+        for module in _modules(plan, frame, CpuMachine(target.traits), progress):
+            trace("llvm", module.text)
+            wait(objects[-2:-1])  # A short queue lets Ctrl-C through.
+            objects.append(assembler.submit(assemble, module.text(), target))
+    return [each.result() for each in objects], len(plan.segments), _team_object(target)
