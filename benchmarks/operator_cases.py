@@ -13,7 +13,6 @@ import directrix.directml as dml
 
 F32, RELU, LINEAR = dml.TensorDataType.FLOAT32, dml.ActivationReluDesc(), dml.InterpolationMode.LINEAR
 SAME = {"start_padding": [1, 1], "end_padding": [1, 1]}
-SIGMOID, TANH = dml.ActivationSigmoidDesc(), dml.ActivationTanhDesc()
 GENERATOR = np.random.default_rng(0)
 
 
@@ -29,7 +28,6 @@ class Case:
     peer: str | Callable[..., Any]
     operations: int = 0
     is_comparable: bool = True
-    may_own: bool = True
     # How many outputs are written over the first inputs, as the peer's are. `directml` is then a desc.
     in_place: int = 0
 
@@ -88,16 +86,11 @@ def transposed_convolution(n: int) -> Case:
     )
 
 
-def recurrent(n: int, operator: str, gates: int, layer: Callable[..., Any], activations: list[Any]) -> Case:
+def recurrent(n: int, operator: str, gates: int) -> Case:
+    """As an ONNX model, since DirectML may not keep a recurrent layer's weights as the peers do."""
     hidden, steps = max(n // 4, 4), max(n // 16, 2)
     inputs = [floats(steps, 4, hidden), *(weights(1, gates * hidden, hidden) for _ in range(2))]
-
-    def build(*tensors: Any) -> Any:
-        padded = (dml.reinterpret(x, F32, [1, *x.desc.sizes]) for x in tensors)
-        return layer(*padded, activation_descs=activations).sequence
-
-    peer = f"y = {operator}<hidden_size = {hidden}{', linear_before_reset = 1' * (operator == 'GRU')}>(a, b, c)"
-    return Case(inputs, build, peer, steps * 16 * gates * hidden**2, may_own=False)
+    return Case(inputs, None, f"y = {operator}<hidden_size = {hidden}>(a, b, c)", steps * 16 * gates * hidden**2)
 
 
 def perceptron(n: int) -> Case:
@@ -291,8 +284,8 @@ CASES: dict[str, Callable[[int], Case]] = {
         lambda a, b: dml.quantize_linear(a, dml.reinterpret(b, F32, [n, n], [0, 0])),
         "y = QuantizeLinear(a, b)",
     ),
-    "lstm": lambda n: recurrent(n, "LSTM", 4, dml.lstm, [SIGMOID, TANH, TANH]),
-    "gru": lambda n: recurrent(n, "GRU", 3, dml.gru, [SIGMOID, TANH]),
+    "lstm": lambda n: recurrent(n, "LSTM", 4),
+    "gru": lambda n: recurrent(n, "GRU", 3),
     "attention": attention,
     "pooling-gradient": pooling_gradient,
     "batch-norm-gradient": normalization_gradient,

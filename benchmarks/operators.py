@@ -25,7 +25,7 @@ from directrix.directml.fields import fields_of
 
 def dispatched(case: Case, device: dml.Device):
     graph = dml.GraphBuilder(device)
-    owned = [case.may_own and isinstance(array, Weights) for array in case.inputs]
+    owned = [isinstance(array, Weights) for array in case.inputs]
     descs = [
         dml.TensorDesc(dml.TensorDataType[x.dtype.name.upper()], int(flag), x.shape)
         for x, flag in zip(case.inputs, owned, strict=True)
