@@ -234,6 +234,8 @@ def _identity(operation: str, a: Scalar, b: Scalar) -> Scalar | None:
         return a
     if operation == "and" and (_is(a, 0) or _is(b, 0)):
         return const(0, dtype)
+    if operation == "or" and (_is(a, -1) or _is(b, -1)):
+        return const(-1, dtype)
     if operation == "pow" and isinstance(b, Const) and b.value in (2, 3):
         return a * a if b.value == 2 else a * a * a
     return None

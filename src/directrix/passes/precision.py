@@ -11,13 +11,16 @@ from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis
 from ..ir.loops import Contract
 from .inline import unpacks
+from .nest import split_axes
 
 
 def _is_narrowed(expr: Any) -> bool:
     """Matrix products are. A depthwise convolution, which has no rows or no columns, would gain nothing."""
     if not (isinstance(expr, Contract) and expr.left.dtype is expr.right.dtype is DType.FLOAT32):
         return False
-    left, right = ({v for v in side.free & expr.free if isinstance(v, Axis)} for side in (expr.left, expr.right))
+    axes = sorted((variable for variable in expr.free if isinstance(variable, Axis)), key=lambda axis: axis.serial)
+    split, sides = split_axes(tuple(axes), (expr.left, expr.right))
+    left, right = (side.free.intersection(split) for side in sides)
     is_matrix_product = not left & right or bool(left - right and right - left)
     return is_matrix_product and not unpacks(expr.left) and not unpacks(expr.right)
 

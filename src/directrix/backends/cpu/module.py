@@ -24,7 +24,7 @@ from .nests import NestKernel
 from .products import ProductKernel
 from .target import CpuTarget
 from .tiles import CpuMachine
-from .transposes import TransposingKernel, transposed_axes
+from .transposes import TransposingKernel, in_words, transposed_axes
 
 _TASK_INSTRUCTIONS = 6000  # Less work than this is not worth handing to another thread.
 _TASKS_PER_THREAD = 16
@@ -89,7 +89,7 @@ def _share_out(emitter: Emitter, team: Value, function: str, arguments: Value, i
 
 def _emit_kernel(module: _Module, name: str, kernel: Kernel) -> None:
     """Defines `name`, which does one task's share of the kernel, and `name.run`, which has all of it done."""
-    threads = Symbol("threads")
+    threads, kernel = Symbol("threads"), in_words(kernel)
     schedule = _schedule(kernel, module.machine, threads)
 
     def begin(header: str) -> Emitter:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ...ir.expr import substitute, substitute_all
-from ...ir.index import Axis, Size, ceil_div, least, points, slope, typical, unflatten
-from ...ir.kernel import Kernel, Read
+from ...ir.dtypes import DType
+from ...ir.expr import free, substitute, substitute_all
+from ...ir.index import Axis, Size, ceil_div, exact_quotient, least, points, slope, typical, unflatten
+from ...ir.kernel import Buffer, Kernel, Read, Store
 from ...ir.loops import Looping
 from .assembler import Function, Value, register_type
 from .expressions import Emitter, Exprs
 from .tiles import CpuMachine
 from .vectorize import SHORT_STRIDES, work
 
-_SHORTEST = 8
+_SHORTEST, _WORD = 8, DType.UINT32
 
 
 def _crossing(kernel: Kernel, read_axis: Axis, write_axis: Axis) -> list[Read]:
@@ -32,6 +34,22 @@ def transposed_axes(kernel: Kernel) -> tuple[Axis, Axis] | None:
     long = [axis for axis in kernel.grid if typical(axis.extent) >= _SHORTEST]
     pairs = ((a, b) for b in long if slope(kernel.stores[0].offset, b) == 1 for a in long if a is not b)
     return next((pair for pair in pairs if 1 <= len(_crossing(kernel, *pair)) <= 2), None)
+
+
+def in_words(kernel: Kernel) -> Kernel:
+    """A copy that moves narrow elements a word at a time, over buffers of words in place of its own."""
+    (store, *others), read = kernel.stores, kernel.stores[0].value
+    if others or kernel.inner or not kernel.grid or not isinstance(read, Read) or kernel.reads != [read]:
+        return kernel
+    *grid, last = kernel.grid
+    if last.extent * read.dtype.bytes != _WORD.bytes or last in free(read.when, store.when):
+        return kernel
+    source, target = (exact_quotient(access.offset - last, last.extent) for access in (read, store))
+    if source is None or target is None or last in free(source, target) or read.buffer is store.buffer:
+        return kernel
+    words = Buffer(_WORD, read.buffer.length).read(source, read.when)
+    copy = Store(Buffer(_WORD, store.buffer.length), target, words, store.when)
+    return replace(kernel, grid=tuple(grid), stores=(copy,))
 
 
 def _transposed(code: Function, rows: list[Value]) -> list[Value]:
