@@ -41,6 +41,12 @@ class Combiner(Identified):
             isinstance(value, Apply) and value.operation == "add" and value.dtype.is_float for value in self.results
         )
 
+    def repeated(self, count: int) -> Combiner:
+        """This combiner of single values, for each of `count` side by side."""
+        return Combiner.of(
+            self.identity * count, lambda *sides: [self([a], [b])[0] for a, b in zip(*sides, strict=True)]
+        )
+
     def __call__(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalars:
         return substitute_all(self.results, dict(zip(self.left + self.right, (*left, *right), strict=True)))
 

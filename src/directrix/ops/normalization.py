@@ -10,11 +10,11 @@ from ..ir.errors import Error
 from ..ir.graph import Tensor
 from ..ir.guards import equal, shown
 from ..ir.index import Size, volume
-from ..ir.loops import reduce
+from ..ir.loops import monoid, reduce, reduce_tuples
 from ..ir.scalar import Scalar, apply, as_scalar, maximum, select
 from .elementwise import cast, elementwise
 from .movement import regrouped
-from .reductions import along, l1_norm, l2_norm, largest, mean, total
+from .reductions import Row, along, l1_norm, l2_norm, largest, mean, total
 from .shapes import replaced, require_rank, require_shape
 
 
@@ -29,13 +29,18 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     shifted = _shifted(x, axes)
-    # The peak's own 1 is kept out of the sum, so that a dominant class keeps its small log-probability.
-    others = elementwise(lambda value: select(value.equals(0), 0, apply("exp", value)), shifted)
-    peaks = elementwise(lambda value: value.equals(0).to(value.dtype), shifted)
-    sums = (along(terms, axes, True, total) for terms in (others, peaks))
-    return elementwise(
-        lambda value, rest, ties: (value - apply("log1p", rest + (ties - 1))).to(x.dtype), shifted, *sums
-    )
+
+    def log_of_sum(extents: Sequence[Size], row: Row) -> Scalar:
+        # The peak's own 1 is kept out of the sum, so that a dominant class keeps its small log-probability.
+        def terms(*at: Size) -> Sequence[Scalar]:
+            is_peak = row(*at).equals(0)
+            return select(is_peak, 0, apply("exp", row(*at))), is_peak.to(shifted.dtype)
+
+        rest, ties = reduce_tuples(extents, terms, monoid("add", shifted.dtype).repeated(2))
+        return apply("log1p", rest + (ties - 1))
+
+    wholes = along(shifted, axes, True, log_of_sum)
+    return elementwise(lambda value, whole: (value - whole).to(x.dtype), shifted, wholes)
 
 
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

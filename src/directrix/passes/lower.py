@@ -21,7 +21,7 @@ from .chains import in_bands
 from .inline import contains, divides
 from .layout import Layouts
 from .machine import Machine
-from .neighbours import sharing_reads
+from .neighbours import separated, sharing_reads
 from .nest import Axes, Exprs, scan_axes
 from .storage import Storage
 from .tiling import Tiles, tiled
@@ -157,7 +157,7 @@ class _Lowering:
         (target, value, when), is_single = nest.writes[0], len(nest.writes) == 1 and not nest.serial
         if self.machine.gathers_slowly and is_single and when is TRUE and not contains([value], Contract):
             nest = nest.over(nest.axes, (target, gathers.along_shared_axis(nest.axes, value, layouts, stage), when))
-        product = None if nest.serial else products.recognise(nest.axes, nest.values(), layouts, self.machine)
+        product = None if nest.serial else products.recognise(nest, layouts, self.machine)
         for write in nest.writes:
             if not layouts.is_placed(write.target.tensor):
                 preferred = product.order if product else layouts.by_stride(nest.axes, [write.value])
@@ -196,7 +196,8 @@ class _Lowering:
 
     def _plain(self, nest: Nest) -> None:
         if self.machine.cache_bytes and len(nest.writes) == 1 and not nest.serial:
-            nest = plain.with_whole_vectors(nest, self.layouts, partial(self._stage, origin=nest.origin))
+            stage = partial(self._stage, origin=nest.origin)
+            nest = separated(plain.with_whole_vectors(nest, self.layouts, stage), self.layouts, stage)
             nest = sharing_reads(nest, self.layouts)
         self._kernel(nest, *plain.schedule(nest, self._addressed(nest), self.layouts))
 

@@ -8,18 +8,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..ir.expr import rewrite, walk
+from ..ir.expr import rewrite, substitute, walk
 from ..ir.graph import loads
-from ..ir.index import Axis, points, typical
-from ..ir.loops import Combiner, Contract, Looping, Reduce, monoid
+from ..ir.index import Axis, points, slope, typical
+from ..ir.loops import Contract, Looping, Reduce, monoid
 from .layout import Layouts
+from .nest import Axes, indices
 from .plain import as_plain_loop
+from .products import Stage
 from .writes import Nest
 
 _GROUP_SIZES = (4, 5, 6, 7)
 _MOST_READS, _LONGEST_LINE, _SHORTEST_VECTOR = 31, 11, 8
 _WORTHWHILE = 0.875  # The share of their reads that two points must get by with.
-_FEWEST_STEPS = 1 << 12
+_FEWEST_STEPS, _LARGE_WINDOW = 1 << 12, 36
 
 
 def _loops(nest: Nest) -> list[Any]:
@@ -40,11 +42,11 @@ def _grouped(nest: Nest, axis: Axis) -> Nest:
     return nest.unrolled(axis, min(extent, min(_GROUP_SIZES, key=lambda count: -extent % count)))
 
 
-def _with_line_unrolled(loop: Reduce | Contract, line: Axis) -> Reduce:
-    rest = tuple(axis for axis in loop.axes if axis is not line)
+def _with_lines_unrolled(loop: Reduce | Contract, lines: Axes) -> Reduce:
+    rest = tuple(axis for axis in loop.axes if axis not in lines)
     if isinstance(loop, Contract):
-        return Reduce(rest, Contract((line,), loop.left, loop.right, loop.dtype).unrolled(), monoid("add", loop.dtype))
-    return Reduce(rest, Reduce((line,), loop.values, loop.combiner).unrolled(), loop.combiner)
+        return Reduce(rest, Contract(lines, loop.left, loop.right, loop.dtype).unrolled(), monoid("add", loop.dtype))
+    return Reduce(rest, Reduce(lines, loop.values, loop.combiner).unrolled(), loop.combiner)
 
 
 def _in_one_loop(nest: Nest) -> Nest:
@@ -52,11 +54,7 @@ def _in_one_loop(nest: Nest) -> Nest:
     first, *others = loops = _loops(nest)
     if any(loop.axes != first.axes for loop in others):
         return nest
-    combiner = Combiner.of(
-        first.combiner.identity * len(loops),
-        lambda left, right: [first.combiner([a], [b])[0] for a, b in zip(left, right, strict=True)],
-    )
-    results = Reduce(first.axes, tuple(loop.values[0] for loop in loops), combiner).results()
+    results = Reduce(first.axes, tuple(loop.values[0] for loop in loops), first.combiner.repeated(len(loops))).results()
     return _replaced(nest, {loop: (result,) for loop, result in zip(loops, results, strict=True)}.get)
 
 
@@ -64,10 +62,31 @@ def _options(nest: Nest, loop: Reduce | Contract, layouts: Layouts) -> Iterator[
     """Forms of the nest, each with an axis to take neighbours along: any but the one that vectors will follow."""
     last = layouts.by_stride(nest.axes + loop.axes, loop.children)[-1]
     is_across = last in loop.axes and typical(last.extent) >= _SHORTEST_VECTOR
-    lines = [axis for axis in loop.axes if isinstance(axis.extent, int) and axis.extent <= _LONGEST_LINE]
-    for line in lines if len(loop.axes) > 1 else []:
-        unrolled = _replaced(nest, {loop: _with_line_unrolled(loop, line)}.get)
+    short = [axis for axis in loop.axes if isinstance(axis.extent, int) and axis.extent <= _LONGEST_LINE]
+    for lines in [(axis,) for axis in short] if short and len(loop.axes) > 1 else [()]:
+        unrolled = _replaced(nest, {loop: _with_lines_unrolled(loop, lines)}.get)
         yield from ((unrolled, axis) for axis in reversed(nest.axes if is_across else nest.axes[:-1]))
+
+
+def separated(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
+    """A large pooling window in two passes. The second runs along the innermost of its axes, where reads cost most."""
+    loop, *others = _loops(nest) or [None]
+    if others or not isinstance(loop, Reduce) or len(loop.axes) < 2 or len(loop.values) > 1:
+        return nest
+    if typical(points(loop.axes)) < _LARGE_WINDOW:
+        return nest
+    *rest, tap = layouts.by_stride(loop.axes, loop.values)
+    for output in nest.axes:
+        steps = {(slope(at, tap), slope(at, output)) for at in indices(loop.values) if {tap, output} & at.free}
+        strides: set[Any] = {b * a if a in (1, -1) and isinstance(b, int) else 0 for a, b in steps}
+        if len(strides) == 1 and (stride := strides.pop()) > 0:
+            line = Axis(stride * (output.extent - 1) + tap.extent)
+            term = substitute(loop.values[0], {output: 0, tap: line})
+            axes = tuple(line if axis is output else axis for axis in nest.axes if axis in loop.free)
+            partial = stage(axes, Reduce(tuple(rest), (term,), loop.combiner).results()[0])
+            value = partial[[stride * output + tap if axis is line else axis for axis in axes]]
+            return _replaced(nest, {loop: Reduce((tap,), (value,), loop.combiner)}.get)
+    return nest
 
 
 def sharing_reads(nest: Nest, layouts: Layouts) -> Nest:

@@ -22,10 +22,12 @@ from .inline import contains, outermost_loops, unpacks
 from .layout import Layouts
 from .machine import Machine
 from .nest import Axes, Exprs, are_adjacent, flatten_axes
+from .writes import Nest
 
 _FEWEST_COLUMNS = 4
 _SHORT_DEPTH = 16
 _WORD_BYTES = 4
+_COPY_COST, _NARROW_COST = 6, 3
 _MOST_FIELDS = 8
 _WIDEST_BOX = 1 << 32
 
@@ -66,8 +68,22 @@ class Product:
         )
 
 
-def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> Product | None:
-    loops = outermost_loops(exprs)
+def _cost(product: Product, target: Load, layouts: Layouts, machine: Machine) -> float:
+    """In multiply-adds, with the copies that this choice of a left and a right operand needs."""
+    loop, columns = product.contraction, typical(points(product.columns))
+    depth, size = layouts.by_stride(loop.axes, [product.left])[-1], typical(points(product.order))
+    copied = 0 if layouts.is_constant(product.right) else typical(points(product.batch + loop.axes)) * columns
+    if isinstance(product.left, Load) and not layouts.is_constant(product.left):
+        copied += typical(points(product.left_axes)) * (layouts.stride(product.left, depth) != 1)
+    if layouts.is_placed(target.tensor):
+        copied += size * (layouts.by_stride(product.order, [target])[-1] not in product.columns)
+    width = machine.panel_width(loop.dtype, columns) or 1
+    waste = -(-columns // width) * width / columns * (1 + _NARROW_COST / width)
+    return size * typical(points(loop.axes)) * waste + _COPY_COST * copied
+
+
+def recognise(nest: Nest, layouts: Layouts, machine: Machine) -> Product | None:
+    axes, loops, target = nest.axes, outermost_loops(nest.values()), nest.writes[0].target
     if len(loops) != 1 or not isinstance(loop := loops[0], Contract) or not machine.has_product(loop):
         return None
     if contains([loop.right] if machine.nests_products else loop.children, Looping):
@@ -85,7 +101,13 @@ def recognise(axes: Axes, exprs: Exprs, layouts: Layouts, machine: Machine) -> P
         if typical(points(columns)) >= _FEWEST_COLUMNS and (is_constant or typical(points(rows)) >= _FEWEST_COLUMNS):
             merit = (is_constant, not _is_windowed(right, axes + loop.axes), axes[-1] in columns)
             candidates.append((merit, Product(loop, left, right, batch, rows, columns)))
-    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+    merits, products = [merit for merit, _ in candidates], [product for _, product in candidates]
+    # Weights go on the right, which makes a network channels-last, unless the target's layout is settled.
+    is_open = layouts.is_placed(target.tensor) or not any(is_constant for is_constant, *_ in merits)
+    is_plain = all(is_dense for _, is_dense, _ in merits) and loop.left.dtype is loop.right.dtype is loop.dtype
+    if len(products) == 2 and is_open and is_plain and not unpacks(loop.right) and machine.cache_bytes:
+        return min(products, key=lambda product: _cost(product, target, layouts, machine))
+    return products[merits.index(max(merits))] if products else None
 
 
 def _is_directly_readable(product: Product, layouts: Layouts, width: int, is_last_resort: bool = False) -> bool:

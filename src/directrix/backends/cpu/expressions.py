@@ -23,10 +23,11 @@ from .assembler import Function, Value, lane_numbers, literal, memory_type, regi
 from .exponentials import Fraction, Scaled, emit_instruction
 from .rows import Kept, Recalled
 from .tiles import CpuMachine
-from .vectorize import SHORT_STRIDES, lanes_for, own_vector_axis
+from .vectorize import SHORT_STRIDES, far_reads, lanes_for, own_vector_axis
 
 ZEROS = Value("@zeros", "ptr")  # Where a read goes when its guard is false.
 ZEROS_BYTES = 1 << 14
+_AHEAD = 4  # Rounds of a loop down the rows of a matrix.
 _RUN = 256  # Additions into one accumulator, before it is emptied into the next level.
 
 # Operation: its instruction for floats, signed integers and unsigned ones.
@@ -114,8 +115,8 @@ class Emitter(Evaluator[Value]):
                 return self._reduce(expr)
             case Kept():
                 return self._keep(expr)
-            case Recalled(_, _, buffer, position):
-                return self._read(buffer, position, TRUE)
+            case Recalled(_, _, place):
+                return self._read(place.buffer, place.offset, place.when)
             case Fold():
                 return self._fold(expr)
         raise CompilerFault(f"cannot emit {type(expr).__name__}")
@@ -331,6 +332,8 @@ class Emitter(Evaluator[Value]):
             lanes = own_lanes if axis is own_axis else 1
 
             def step(exprs: Exprs, state: list[Value]) -> list[Value]:
+                for read, stride in far_reads(exprs, axis) if depth == len(order) - 1 and outer_lanes > 1 else []:
+                    self._prefetch_lanes(read.buffer, read.offset + _AHEAD * stride)
                 return self.combine(combiner, state, accumulate(depth + 1, exprs))
 
             count = ceil_div(axis.extent, lanes)
@@ -353,14 +356,18 @@ class Emitter(Evaluator[Value]):
             state = self.combine(combiner, low, high)
         return state
 
+    def _prefetch_lanes(self, buffer: Buffer, offset: Size) -> None:
+        start, step = self._along_lanes(offset) or (offset, 0)
+        for line in range(0, self.lanes(offset) if step == 1 else 0, 64 // buffer.dtype.bytes):
+            self.prefetch(buffer, start + line)
+
     def _keep(self, kept: Kept) -> Value:
-        if kept.buffer not in self.buffers:
-            self.buffers[kept.buffer] = self.code.stack_memory(typical(kept.buffer.length) * kept.dtype.bytes)
-        self.store(Store(kept.buffer, kept.position, kept.value), kept.position, kept.value, TRUE)
+        for place in kept.places:
+            if place.buffer not in self.buffers:
+                self.buffers[place.buffer] = self.code.stack_memory(typical(place.buffer.length) * kept.dtype.bytes)
+            self.store(Store(place.buffer, place.offset, kept.value), place.offset, kept.value, place.when)
         for read in kept.upcoming:
-            start, _ = self._along_lanes(read.offset) or (read.offset, 0)
-            for line in range(0, self.lanes(kept.position), 64 // read.dtype.bytes):
-                self.prefetch(read.buffer, start + line)
+            self._prefetch_lanes(read.buffer, read.offset)
         return self(kept.value)
 
     def _fold(self, fold: Fold) -> list[Value]:

@@ -15,7 +15,7 @@ from typing import Any
 from ...ir.expr import free, substitute, substitute_all, walk
 from ...ir.index import Axis, Least, Size, ceil_div, greatest, least, points, slope, typical, unflatten
 from ...ir.kernel import Kernel, Read
-from ...ir.scalar import TRUE, Apply, Scalar, const, reaches
+from ...ir.scalar import TRUE, Apply, Scalar, all_of, conjuncts, const, reaches, to_index
 from .assembler import Value, literal, memory_type
 from .expressions import ZEROS, Emitter, Exprs
 from .tiles import CpuMachine
@@ -156,6 +156,10 @@ class ProductKernel:
         first_step = self.block * self.block_steps
         length = least(self.depth.extent - start, self.piece_depth)
 
+        # Some phases of a transposed convolution have fewer taps.
+        shared = all_of(part for part in conjuncts(left.when) if self.row not in part.free)
+        is_needed = to_index(substitute(shared, at_step))
+
         def prefetch() -> None:
             self._prefetch(substitute(panel_offset, {step: first_step}), step - first_step, k, number)
 
@@ -184,7 +188,7 @@ class ProductKernel:
                 return following
 
             hoisted = (k + substitute(panel_offset, {step: first_step}),)
-            return emitter.loop(k, hoisted, one_element, totals, span=(0, length))
+            return emitter.loop(k, hoisted, one_element, totals, span=(0, length * is_needed))
 
         zeros = [Value("zeroinitializer", element, lanes) for _, lanes in self.vectors] * len(rows)
         span = (first_step, least(first_step + self.block_steps, self.steps)) if self.block.extent != 1 else None

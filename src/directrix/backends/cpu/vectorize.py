@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...ir.expr import free, walk
-from ...ir.index import Axis, Quotient, Remainder, points, slope, typical
+from ...ir.index import Axis, Quotient, Remainder, Size, points, slope, typical
 from ...ir.kernel import Kernel, Read, Store
-from ...ir.loops import Reduce
+from ...ir.loops import Looping, Reduce
 from ...ir.scalar import Apply, Const, Scalar
 from .tiles import CpuMachine
 
+_FAR, _MANY_STEPS = 1024, 64
 # Strides that are accessed as whole vectors, and shuffled.
 SHORT_STRIDES = (1, 2, 3, 4, -1)
 # Costs, in units of one instruction on a scalar or a whole vector.
@@ -25,8 +26,18 @@ def _native_lanes(exprs: Iterable[Any], machine: CpuMachine) -> int:
     return machine.traits.vector_bytes // (4 if 4 in widths else max([2, *widths]) if widths else 8)
 
 
+def far_reads(exprs: Sequence[Any], axis: Axis) -> list[tuple[Read, Size]]:
+    """Reads that cross a page every few steps along `axis`, each with its stride. The processor loses track of them."""
+    reads = (expr for expr in walk(exprs, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Read))
+    strides = ((read, slope(read.offset, axis)) for read in reads if typical(axis.extent) >= _MANY_STEPS)
+    return [(read, step) for read, step in strides if step is not None and typical(step) * read.dtype.bytes >= _FAR]
+
+
 def lanes_for(axis: Axis, exprs: Sequence[Any], machine: CpuMachine) -> int:
-    """Up to four registers' worth, where the body is short and the axis is long enough to fill them."""
+    """Up to four registers' worth, where the body is short and the axis is long enough to fill them.
+
+    A sum down a wide matrix takes more, so that it reads a long piece of each row.
+    """
     native = _native_lanes(exprs, machine)
     varying = [expr for expr in walk(exprs) if axis in expr.free]
     is_scattered = any(isinstance(expr, Read) and slope(expr.offset, axis) not in (0, 1) for expr in varying)
@@ -38,6 +49,9 @@ def lanes_for(axis: Axis, exprs: Sequence[Any], machine: CpuMachine) -> int:
     if not isinstance(extent, int):
         return min(native * min(most, 2), 64)
     lanes = min(native * most, 64)
+    loops = [expr for expr in varying if isinstance(expr, Reduce)]
+    if most == 4 and accumulators == 1 and any(far_reads(loop.values, loop.axes[-1]) for loop in loops):
+        lanes = max(lanes, min(native * machine.traits.registers // 2, 1 << (extent // 4).bit_length() >> 1))
     while lanes > native and -extent % lanes > extent // 8:
         lanes //= 2
     return min(lanes, max(1 << (extent - 1).bit_length(), 4))
