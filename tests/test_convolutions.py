@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx_models import from_text, normal, onnx_runtime, single_node
+from programs import relative_error
 
 import directrix
 from directrix.backends.cpu.target import CpuTarget
@@ -92,8 +93,8 @@ _ATTENTION = """(float[b, 4, n, 32] q, float[b, 4, 32, n] k, float[b, 4, n, 32] 
 @pytest.mark.parametrize("kind", ["mobile1", "mobile2", "attention"])
 def test_chains_in_tiles(kind, threads, device_name):
     if kind == "attention":
-        proto = from_text(_ATTENTION)
-        shapes = [{"q": (b, 4, n, 32), "k": (b, 4, 32, n), "v": (b, 4, n, 32)} for b, n in ((1, 501), (3, 77), (2, 2))]
+        proto, sizes = from_text(_ATTENTION), [(1, 1301 if threads == 1 else 501), (3, 77), (2, 2)]
+        shapes = [{"q": (b, 4, n, 32), "k": (b, 4, 32, n), "v": (b, 4, n, 32)} for b, n in sizes]
     else:
         weights = {"a": normal(1, 96, 8, 1, 1), "b": normal(2, 96, 1, 3, 3), "c": normal(3, 16, 96, 1, 1) / 100}
         proto = from_text(_MOBILE.replace("STRIDE", kind[-1]), bias=normal(4, 96), **weights)
@@ -103,6 +104,36 @@ def test_chains_in_tiles(kind, threads, device_name):
     model = directrix.load(proto, device_name, threads)
     for feeds in calls:
         assert error(model.run(feeds)["y"], onnx_runtime(proto, feeds)[0]) < 3e-5
+
+
+def test_a_window_far_larger_than_its_input(device_name):
+    x = normal(0, 1, 40, 7, 7)
+    proto, feeds = single_node("AveragePool", {"x": x}, kernel_shape=[1 << 20] * 2, strides=[1 << 20] * 2, ceil_mode=1)
+    found = directrix.load(proto, device_name).run(feeds)["y0"]
+    np.testing.assert_allclose(found, x.mean((2, 3), keepdims=True), atol=1e-6)
+
+
+@pytest.mark.seeds(12)
+def test_products_of_every_proportion(seed, device_name):
+    random = np.random.default_rng(seed)
+    rows, depth, columns = random.permutation(
+        [random.integers(1, 10), random.integers(5, 70), random.integers(300, 2100)]
+    )
+    flips = {"transA": seed % 2, "transB": seed // 2 % 2}
+    a, b = normal(1, rows, depth), normal(2, depth, columns)
+    inputs = {
+        name: np.ascontiguousarray(x.T if flip else x)
+        for name, x, flip in zip("ab", (a, b), flips.values(), strict=True)
+    }
+    proto, feeds = single_node("Gemm", inputs, [[], ["a"], ["b"]][seed % 3], **flips)
+    assert error(directrix.load(proto, device_name).run(feeds)["y0"], a.astype(np.float64) @ b) < 1e-5
+
+
+def test_half_precision_attention(device_name):
+    proto = from_text(_ATTENTION)
+    feeds = {"q": normal(0, 1, 4, 301, 32) / 4, "k": normal(1, 1, 4, 32, 301), "v": normal(2, 1, 4, 301, 32)}
+    found = directrix.load(proto, device_name, precision="half").run(feeds)["y"]
+    assert relative_error(found, onnx_runtime(proto, feeds)[0]) < 2**-7
 
 
 @pytest.mark.parametrize("depth", [3, 33, 64])

@@ -60,3 +60,10 @@ def test_an_unpadded_window_is_proven_inside_its_input():
     row, tap = Axis(greatest((height - 3) // 2 + 1, 0)), Axis(3)
     assert within(2 * row + tap, height)
     assert not within(2 * row + tap + 1, height)
+
+
+def test_a_shuffle_of_channels_keeps_their_groups_in_sight():
+    member, group = Axis(28), Axis(4)
+    position = Axis(112)
+    source = flatten(unflatten(position, (28, 4))[::-1], (4, 28))
+    assert substitute(source // 28, {position: 4 * member + group}) is group

@@ -9,6 +9,7 @@ from programs import assert_same, compiled, interpreted
 from directrix.ir.dtypes import DType
 from directrix.ir.scalar import apply
 from directrix.ops.elementwise import cast, elementwise
+from directrix.ops.normalization import softmax
 
 ORACLES = {
     "exp": np.exp,
@@ -99,3 +100,30 @@ def test_integer_division_never_traps(dtype, device):
         lambda a, b: [elementwise(lambda x, y, f=f: apply(f, x, y), a, b) for f in ("div", "rem")], a, b, device=device
     )
     assert [result.tolist() for result in found] == [[0, dtype.lowest, -3, -3], [0, 0, -1, 1]]
+
+
+@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.FLOAT64])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0.75, -0.75, 1.5, -1])
+@np.errstate(all="ignore")
+def test_constant_powers(exponent, dtype, device):
+    x = samples(dtype)
+    (found,) = compiled(lambda x: elementwise(lambda value: apply("pow", value, exponent), x), x, device=device)
+    assert ulps(found, np.power(x.astype(np.longdouble), np.full(x.shape, exponent))) <= 4
+
+
+@pytest.mark.parametrize("scaled", [lambda x: x, lambda x: x / math.sqrt(2), lambda x: x * -3])
+@np.errstate(all="ignore")
+def test_one_plus_erf_is_right_to_the_last_places_of_one(scaled, device):
+    x = samples(DType.FLOAT32)
+    (found,) = compiled(lambda x: elementwise(lambda value: 1 + apply("erf", scaled(value)), x), x, device=device)
+    np.testing.assert_allclose(found, 1 + ORACLES["erf"](scaled(x.astype(np.float64))), rtol=0, atol=4 * 2.0**-23)
+
+
+@pytest.mark.parametrize("length", [5, 77, 9000])
+@np.errstate(all="ignore")
+def test_softmax_of_masked_and_extreme_rows(length, device):
+    x = np.random.default_rng(length).uniform(-30, 30, (20, length)).astype(np.float32)
+    x[0, 1:], x[1, ::2], x[2, 1], x[3, 2], x[4, 3], x[5] = -np.inf, -3e38, np.nan, np.inf, 3e38, -np.inf
+    powers = np.exp(x.astype(np.float64) - x.max(1, keepdims=True))
+    (found,) = compiled(lambda x: softmax(x, [1]), x, device=device)
+    np.testing.assert_allclose(found, powers / powers.sum(1, keepdims=True), rtol=1e-5)
