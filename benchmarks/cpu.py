@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,8 +28,9 @@ MODELS = [
     *("minilm", "minilm-16", "minilm-int8", "minilm-int8-16", "piper"),
 ]
 HALF_MODELS = ["resnet18", "resnet50", "mobilenetv2", "vit", "bert", "minilm", "minilm-16"]
-# Nothing was tuned on these.
-OTHER_MODELS = ["convnext", "detr", "whisper-decoder"]
+MORE_MODELS = ["convnext", "detr", "whisper-decoder", "swin", "segformer", "deeplab"]
+# Nothing was tuned on these: one each for pictures, text and sound.
+OTHER_MODELS = ["mobilenetv1", "distilbert", "hifigan"]
 TOLERANCE = 1e-4
 _RUNTIMES = {
     "Directrix": "import directrix; directrix.load(sys.argv[1]).run(feeds)",
@@ -104,6 +106,10 @@ def speed(arguments: argparse.Namespace) -> None:
         arguments.chart.write_text(bars(title, ratios), encoding="utf-8")
 
 
+def more(arguments: argparse.Namespace) -> None:
+    compare(arguments, _as_listed(MORE_MODELS))
+
+
 def others(arguments: argparse.Namespace) -> None:
     """Models that nothing was tuned on, and shapes drawn anew in each run."""
     cases, generator = _as_listed(OTHER_MODELS), np.random.default_rng()
@@ -129,23 +135,33 @@ def half(arguments: argparse.Namespace) -> None:
     print_row(["geometric mean", "", "", geometric_mean(ratios), "", ""])
 
 
-def calls(arguments: argparse.Namespace) -> None:
-    """The smallest call, through each interface."""
-    text = '<ir_version: 9, opset_import: ["": 19]> g (float[8] x) => (float[8] y) { y = Relu(x) }'
-    data, feeds = onnx.parser.parse_model(text).SerializeToString(), {"x": np.ones(8, np.float32)}
-    model, ours, theirs = directrix.load(data), directrix.InferenceSession(data), onnxruntime.InferenceSession(data)
+def _interfaces(path: Path, feeds: Feeds, arguments: argparse.Namespace) -> dict[str, float]:
+    """The seconds of a call through each, for a model with one input and one output."""
+    model, ours, theirs = directrix.load(path), directrix.InferenceSession(path), onnxruntime.InferenceSession(path)
     context = model.context()
-    context.bind("x", feeds["x"])
-    context.bind("y", np.empty(8, np.float32))
+    for name, array in (feeds | model.run(feeds)).items():
+        context.bind(name, array)
     interfaces = {
         "Model.run": lambda: model.run(feeds),
         "a bound context": context.evaluate,
         "directrix.InferenceSession": lambda: ours.run(None, feeds),
         "ONNX Runtime": lambda: theirs.run(None, feeds),
     }
-    print_header("interface", "us")
-    for name, seconds in medians(interfaces, arguments.rounds, 0.1, pause=0).items():
-        print_row([name, 1e6 * seconds])
+    times = medians(interfaces, arguments.rounds, 0.1)
+    printed = subprocess.check_output([sys.executable, "-m", "directrix", "bench", path], text=True)
+    number, unit = re.search(r"median +([\d.]+) (\S+)", printed).groups()
+    return {"directrix bench": float(number) * {"us": 1e-6, "ms": 1e-3}[unit], **times}
+
+
+def calls(arguments: argparse.Namespace) -> None:
+    """The smallest call and a small network, through each interface."""
+    text = '<ir_version: 9, opset_import: ["": 19]> g (float[8] x) => (float[8] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), path := Path(os.environ["DIRECTRIX_CACHE_DIR"], "relu.onnx"))
+    smallest = _interfaces(path, {"x": np.ones(8, np.float32)}, arguments)
+    network = _interfaces(WORKLOADS["mobilenetv2"].path(arguments.folder), pictures(), arguments)
+    print_header("interface", "ReLU of 8 floats, us", "mobilenetv2, ms")
+    for name, seconds in smallest.items():
+        print_row([name, 1e6 * seconds, 1e3 * network[name]])
 
 
 def _first_result(statement: str, path: Path, folder: str) -> tuple[float, float]:
@@ -197,7 +213,7 @@ def shapes(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, others, half, calls, startup, shapes)}
+    parts = {part.__name__: part for part in (speed, more, others, half, calls, startup, shapes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--models", nargs="+", choices=WORKLOADS)

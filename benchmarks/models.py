@@ -175,6 +175,7 @@ def _detections(model: Any, inputs: dict[str, Any]) -> Any:
 
 _CLASSES = (("num_labels", 1000),)
 _RESNET18 = (("layer_type", "basic"), ("depths", [2, 2, 2, 2]), ("hidden_sizes", [64, 128, 256, 512]))
+_SCENES, _DILATED = (("num_labels", 150),), (("output_stride", 8), ("num_labels", 21))
 _SMALL_BERT = (("hidden_size", 384), ("num_hidden_layers", 6), ("intermediate_size", 1536))
 _MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 _QUANTIZED_MINILM = (_MINILM[0], "onnx/model_quantized.onnx")
@@ -203,6 +204,14 @@ WORKLOADS = {
         Workload("minilm-16", lambda: tokens(16), hub=_MINILM),
         Workload("minilm-int8", lambda: tokens(128), hub=_QUANTIZED_MINILM),
         Workload("minilm-int8-16", lambda: tokens(16), hub=_QUANTIZED_MINILM),
+        Workload("swin", pictures, "SwinForImageClassification", _CLASSES),
+        Workload("segformer", lambda: pictures(1, 256, 256), "SegformerForSemanticSegmentation", _SCENES),
+        Workload("deeplab", lambda: pictures(1, 257, 257), "MobileNetV2ForSemanticSegmentation", _DILATED),
+        Workload("mobilenetv1", pictures, "MobileNetV1ForImageClassification", _CLASSES),
+        Workload("distilbert", lambda: {"input_ids": tokens(96)["input_ids"]}, "DistilBertModel"),
+        Workload(
+            "hifigan", lambda: {"spectrogram": noise(1, 60, 80)}, "SpeechT5HifiGan", (("initializer_range", 0.03),)
+        ),
         Workload("convnext", pictures, "ConvNextForImageClassification", _CLASSES),
         Workload(
             "minilm-export",

@@ -18,7 +18,7 @@ from .graph import Constant, Load, Map, Tensor, loads
 from .guards import Undecidable, at_least, concrete, equal, example, is_decidable
 from .index import LARGEST_SIZE, LONGEST_SIZE, Size, flatten, greatest, least, points
 from .limits import MOST_SIZES
-from .loops import Contract, Looping, Reduce, positions_of
+from .loops import Contract, Reduce, is_no_loop, positions_of
 from .ratios import ratio_of
 from .scalar import Apply, Const, FromIndex, NonNegative, Scalar, const, from_index, maximum
 
@@ -95,7 +95,7 @@ def _resolve(value: Scalar, depth: int) -> Scalar:
                     return _on_sizes(expr)
         return None
 
-    return rewrite([value], rule, lambda expr: not isinstance(expr, Looping))[0]
+    return rewrite([value], rule, is_no_loop)[0]
 
 
 def _is_formula(value: Scalar) -> bool:

@@ -68,6 +68,11 @@ class Looping(Expr):
         return tuple(Pick(self, position, dtype) for position, dtype in enumerate(self.dtypes))
 
 
+def is_no_loop(expr: Any) -> bool:
+    """For walks and rewrites that stay out of loops."""
+    return not isinstance(expr, Looping)
+
+
 @dataclass(frozen=True, eq=False)
 class Pick(Scalar):
     """One result of a loop."""

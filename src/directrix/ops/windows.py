@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from ..ir.errors import Error
 from ..ir.guards import at_least, is_decidable, shown
-from ..ir.index import Shape, Size, ceil_div, greatest, least
+from ..ir.index import Shape, Size, ceil_div, greatest, least, typical
 from ..ir.loops import reduce
 from ..ir.scalar import Scalar, all_of, in_range, reaches, select
+
+_SHORT = 16
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,9 @@ class Window:
     def reaching(self, shape: Shape) -> Shape:
         """`sizes`, without the last taps if they lie past the input's end in every window."""
         most = (ceil_div(size + pad, step) for size, pad, step in zip(shape, self.before, self.dilations, strict=True))
+        # A short window keeps its size where the input's is symbolic, so that it can be unrolled.
         return tuple(
-            min(size, max(limit, 1)) if isinstance(size, int) and isinstance(limit, int) else size
+            least(size, greatest(limit, 1)) if isinstance(limit, int) or typical(size) > _SHORT else size
             for size, limit in zip(self.sizes, most, strict=True)
         )
 

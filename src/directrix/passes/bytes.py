@@ -15,7 +15,7 @@ from ..ir.dtypes import DType
 from ..ir.expr import rewrite, substitute, walk
 from ..ir.graph import Block, Constant, Load, Map, Node, Tensor, loads
 from ..ir.index import Axis, bounds, points
-from ..ir.loops import Contract, Looping, Reduce, monoid
+from ..ir.loops import Contract, Looping, Reduce, is_no_loop, monoid
 from ..ir.scalar import TRUE, Apply, Const, Scalar, all_of, as_scalar, conjuncts, const, select
 from .inline import absorb, contains, is_view, zero_outside
 from .simplify import simplify
@@ -46,10 +46,6 @@ def _fits(zero: Scalar, dtype: DType) -> bool:
     if isinstance(zero, Const):
         return bool(dtype.lowest <= zero.value <= dtype.highest)
     return isinstance(zero, Apply) and zero.operation == "cast" and zero.operands[0].dtype is dtype
-
-
-def _is_outermost(expr: Any) -> bool:
-    return not isinstance(expr, Looping)
 
 
 def _quantized(value: Scalar, axes: tuple[Axis, ...], maps: Maps, steps: int = 16) -> _Quantized | None:
@@ -98,7 +94,7 @@ def _without_scales(block: Block, enclosing: Maps, sums: Set[DType], changed: li
         (summed,) = Contract(loop.axes, a.centred, b.centred, _SUM).results()
         return (summed if loop.dtype is _SUM else summed.to(_REAL) * (a.scale * b.scale),)
 
-    nodes = (node.with_expressions(rewrite(node.expressions(), rule, _is_outermost)) for node in block.nodes)
+    nodes = (node.with_expressions(rewrite(node.expressions(), rule, is_no_loop)) for node in block.nodes)
     return block.with_nodes(
         node.with_blocks(lambda inner: _without_scales(inner, maps, sums, changed)) for node in nodes
     )
@@ -130,7 +126,7 @@ class _Narrowing:
         constants = enclosing | {node.output for node in block.nodes if isinstance(node, Constant)}
         self.twins: dict[Tensor, _Twin] = {}
         self.products: dict[Contract, list[tuple[_Quantized, DType]]] = {}
-        for loop in walk((node.value for node in block.nodes if isinstance(node, Map)), _is_outermost):
+        for loop in walk((node.value for node in block.nodes if isinstance(node, Map)), is_no_loop):
             if (operands := _operands(loop, {})) and loop.dtype is _SUM:
                 a, b = sorted(operands, key=lambda operand: operand.level.tensor in constants)
                 self.products[loop] = [(a, activations), (b, activations.signed)]

@@ -17,8 +17,8 @@ from ..ir.loops import Contract, Fold, Reduce, Scan
 from .inline import contains, loops_in
 from .layout import Layouts
 from .products import Product
+from .slides import is_dense_window
 from .tiling import Tiles, box_of, tiled
-from .winograd import is_dense_window
 from .writes import Nest
 
 _FEWEST_TILES = 8

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..ir.expr import walk
 from ..ir.graph import Block, Load, Map, Node, Tensor
 from ..ir.index import Axis, nonnegative, points, typical
-from ..ir.loops import Contract, Fold, Looping, Reduce, Scan
+from ..ir.loops import Contract, Fold, Looping, Reduce, Scan, is_no_loop
 from .inline import absorb, contains, divides, division_depth, inlined, is_cheap, is_view, loops_in, unpacks
 from .nest import ordered_axes, row_axes, split_axes
 from .split import long_reduction
@@ -49,7 +49,7 @@ class Site(NamedTuple):
 
 
 def _loads_of(tensor: Tensor, roots: Any, scope: frozenset[Axis], loop: Looping | None) -> Iterator[Any]:
-    for expr in walk(roots, lambda expr: not isinstance(expr, Looping)):
+    for expr in walk(roots, is_no_loop):
         if isinstance(expr, Load) and expr.tensor is tensor:
             yield expr, scope, loop
         elif isinstance(expr, Looping):

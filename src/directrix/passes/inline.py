@@ -9,7 +9,7 @@ from typing import Any
 from ..ir.expr import rewrite, substitute, walk
 from ..ir.graph import Load, Map, Node, loads
 from ..ir.index import Quotient, Remainder, nonnegative
-from ..ir.loops import Looping
+from ..ir.loops import Looping, is_no_loop
 from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
 from .mathlib import LIBRARY
 
@@ -25,7 +25,7 @@ def loops_in(node: Node) -> list[Any]:
 
 
 def outermost_loops(roots: Iterable[Any]) -> list[Any]:
-    return [expr for expr in walk(roots, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Looping)]
+    return [expr for expr in walk(roots, is_no_loop) if isinstance(expr, Looping)]
 
 
 def divides(value: Scalar) -> bool:

@@ -18,6 +18,8 @@ from ..ir.kernel import Buffer, Read
 from ..ir.scalar import Apply, Lookup, Scalar, all_of, const
 
 _LINE_BYTES, _LONG_ROW = 64, 40
+# Stores a value for each point of some axes, row-major, ahead of the kernel.
+Stage = Callable[[tuple[Axis, ...], Scalar], Tensor]
 
 
 class Placement(NamedTuple):
@@ -85,7 +87,7 @@ class Layouts:
         ordered = iter(sorted(filter(strides.__contains__, axes), key=lambda axis: -strides[axis]))
         return tuple(next(ordered) if axis in strides else axis for axis in axes)
 
-    def contiguous_along(self, axis: Axis, value: Scalar, stage: Callable[..., Tensor]) -> Scalar:
+    def contiguous_along(self, axis: Axis, value: Scalar, stage: Stage) -> Scalar:
         """`value`, reading copies of the tensors through which `axis` takes long strides."""
         copies: dict[Tensor, tuple[list[int], Tensor]] = {}
         for load in loads([value]):

@@ -16,17 +16,18 @@ from ..ir.interpreter import run_node
 from ..ir.kernel import Buffer, Choose, Kernel, Plan, Repeat, Segment, Spread, Step, Store, kernels_in
 from ..ir.loops import Contract
 from ..ir.scalar import FALSE, TRUE, Scalar, Variable, apply, const, maximum, minimum
-from . import gathers, plain, products
+from . import gathers, operands, plain, products
 from .chains import in_bands
 from .inline import contains, divides
 from .layout import Layouts
 from .machine import Machine
 from .neighbours import separated, sharing_reads
 from .nest import Axes, Exprs, scan_axes
+from .slides import slides_for
 from .storage import Storage
 from .tiling import Tiles, tiled
 from .units import units
-from .winograd import slides_for, winograd
+from .winograd import winograd
 from .writes import Nest, Write
 
 
@@ -191,7 +192,7 @@ class _Lowering:
 
     def _product(self, nest: Nest, product: products.Product) -> None:
         stage = partial(self._stage, origin=nest.origin)
-        grid, exprs = products.schedule(product, self._addressed(nest), self.layouts, self.machine, stage)
+        grid, exprs = operands.schedule(product, self._addressed(nest), self.layouts, self.machine, stage)
         self._kernel(nest, grid, (), exprs)
 
     def _plain(self, nest: Nest) -> None:

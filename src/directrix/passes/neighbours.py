@@ -10,12 +10,12 @@ from typing import Any
 
 from ..ir.expr import rewrite, substitute, walk
 from ..ir.graph import loads
-from ..ir.index import Axis, points, slope, typical
+from ..ir.index import Axis, points, typical
 from ..ir.loops import Contract, Looping, Reduce, monoid
-from .layout import Layouts
-from .nest import Axes, indices
+from .layout import Layouts, Stage
+from .nest import Axes
 from .plain import as_plain_loop
-from .products import Stage
+from .slides import slide_of
 from .writes import Nest
 
 _GROUP_SIZES = (4, 5, 6, 7)
@@ -76,17 +76,16 @@ def separated(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
     if typical(points(loop.axes)) < _LARGE_WINDOW:
         return nest
     *rest, tap = layouts.by_stride(loop.axes, loop.values)
-    for output in nest.axes:
-        steps = {(slope(at, tap), slope(at, output)) for at in indices(loop.values) if {tap, output} & at.free}
-        strides: set[Any] = {b * a if a in (1, -1) and isinstance(b, int) else 0 for a, b in steps}
-        if len(strides) == 1 and (stride := strides.pop()) > 0:
-            line = Axis(stride * (output.extent - 1) + tap.extent)
-            term = substitute(loop.values[0], {output: 0, tap: line})
-            axes = tuple(line if axis is output else axis for axis in nest.axes if axis in loop.free)
-            partial = stage(axes, Reduce(tuple(rest), (term,), loop.combiner).results()[0])
-            value = partial[[stride * output + tap if axis is line else axis for axis in axes]]
-            return _replaced(nest, {loop: Reduce((tap,), (value,), loop.combiner)}.get)
-    return nest
+    slide = slide_of(loop.values[0], nest.axes, tap)
+    if slide is None or slide.dilation != 1 or slide.is_flipped:
+        return nest
+    output, stride = slide.output, slide.stride
+    line = Axis(stride * (output.extent - 1) + tap.extent)
+    term = substitute(loop.values[0], {output: 0, tap: line})
+    axes = tuple(line if axis is output else axis for axis in nest.axes if axis in loop.free)
+    first_pass = stage(axes, Reduce(tuple(rest), (term,), loop.combiner).results()[0])
+    value = first_pass[[stride * output + tap if axis is line else axis for axis in axes]]
+    return _replaced(nest, {loop: Reduce((tap,), (value,), loop.combiner)}.get)
 
 
 def sharing_reads(nest: Nest, layouts: Layouts) -> Nest:

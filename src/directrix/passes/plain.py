@@ -8,9 +8,8 @@ from ..ir.expr import rewrite, walk
 from ..ir.graph import loads
 from ..ir.index import points, typical
 from ..ir.loops import Contract, Reduce
-from .layout import Layouts
+from .layout import Layouts, Stage
 from .nest import Axes, Exprs, in_reductions, merge_axes, row_axes
-from .products import Stage
 from .writes import Nest
 
 _SHORT_LOOP, _SMALL_WINDOW = 4, 27

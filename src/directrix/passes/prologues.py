@@ -8,7 +8,7 @@ from __future__ import annotations
 from ..ir.expr import walk
 from ..ir.graph import Block, Map, Node, loads
 from .inline import absorb, divides, is_cheap
-from .winograd import is_dense_window
+from .slides import is_dense_window
 
 
 def _is_activation(node: Node) -> bool:

@@ -21,6 +21,7 @@ from ...ir.scalar import TRUE, Apply, Const, FromIndex, Lookup, NonNegative, Sca
 from ..evaluator import Evaluator
 from .assembler import Function, Value, lane_numbers, literal, memory_type, register_type
 from .exponentials import Fraction, Scaled, emit_instruction
+from .operations import emit_operation
 from .rows import Kept, Recalled
 from .tiles import CpuMachine
 from .vectorize import SHORT_STRIDES, far_reads, lanes_for, own_vector_axis
@@ -29,34 +30,6 @@ ZEROS = Value("@zeros", "ptr")  # Where a read goes when its guard is false.
 ZEROS_BYTES = 1 << 14
 _AHEAD = 4  # Rounds of a loop down the rows of a matrix.
 _RUN = 256  # Additions into one accumulator, before it is emptied into the next level.
-
-# Operation: its instruction for floats, signed integers and unsigned ones.
-_INSTRUCTIONS = {
-    "add": ("fadd", "add", "add"),
-    "sub": ("fsub", "sub", "sub"),
-    "mul": ("fmul", "mul", "mul"),
-    "div": ("fdiv", "sdiv", "udiv"),
-    "rem": (None, "srem", "urem"),
-    "and": (None, "and", "and"),
-    "or": (None, "or", "or"),
-    "xor": (None, "xor", "xor"),
-    "shl": (None, "shl", "shl"),
-    "shr": (None, "ashr", "lshr"),
-    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
-    "le": ("fcmp ole", "icmp sle", "icmp ule"),
-    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "ne": ("fcmp une", "icmp ne", "icmp ne"),
-}
-_INTRINSICS = {
-    "min": (None, "smin", "umin"),
-    "max": (None, "smax", "umax"),
-    "abs": ("fabs",),
-    "fma": ("fma",),
-    "sqrt": ("sqrt",),
-    "floor": ("floor",),
-    "ceil": ("ceil",),
-    "round": ("roundeven",),
-}
 
 Exprs = tuple[Any, ...]
 # Emits one round over the given expressions, and returns the next carried values.
@@ -100,7 +73,7 @@ class Emitter(Evaluator[Value]):
             case Const(dtype, value):
                 return literal(expr.array.view("u2") if dtype.is_half else value, register_type(dtype))
             case Apply():
-                return self._apply(expr)
+                return emit_operation(self.code, expr, [self(operand) for operand in expr.operands])
             case Scaled() | Fraction():
                 return emit_instruction(self.code, expr, map(self, expr.children))
             case Binary():
@@ -120,41 +93,6 @@ class Emitter(Evaluator[Value]):
             case Fold():
                 return self._fold(expr)
         raise CompilerFault(f"cannot emit {type(expr).__name__}")
-
-    def _apply(self, expr: Apply) -> Value:
-        code, operation, source = self.code, expr.operation, expr.operands[0].dtype
-        operands = [self(operand) for operand in expr.operands]
-        column: Any = {"f": 0, "i": 1}.get(source.kind, 2)
-        match operation:
-            case "select":
-                return code.select(*operands)
-            case "bitcast":
-                return code.convert("bitcast", operands[0], register_type(expr.dtype))
-            case "cast":
-                return self._cast(operands[0], source, expr.dtype)
-            case "neg" if source.is_float:
-                return code.make(f"fneg {operands[0]}", operands[0].element, operands[0].lanes)
-            case "neg":
-                return code.binary("sub", literal(0, operands[0].element), operands[0])
-            case _ if operation in _INTRINSICS:
-                return code.intrinsic(str(_INTRINSICS[operation][column]), *operands)
-        return code.binary(str(_INSTRUCTIONS[operation][column]), *operands)
-
-    def _cast(self, value: Value, source: DType, target: DType) -> Value:
-        convert, element = self.code.convert, register_type(target)
-        if source is DType.FLOAT16:
-            return convert("fpext", convert("bitcast", value, "half"), element)
-        if target is DType.FLOAT16:
-            return convert("bitcast", convert("fptrunc", value, "half"), element)
-        if source.is_float and target.is_float:
-            return convert("fpext" if target.bits > source.bits else "fptrunc", value, element)
-        if source.is_float:
-            return convert("fptosi" if target.kind == "i" else "fptoui", value, element)
-        if target.is_float:
-            return convert("sitofp" if source.kind == "i" else "uitofp", value, element)
-        return convert(
-            "trunc" if target.bits < source.bits else "sext" if source.kind == "i" else "zext", value, element
-        )
 
     def _index(self, expr: Binary) -> Value:
         code, a, b = self.code, self(expr.left), self(expr.right)

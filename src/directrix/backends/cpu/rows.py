@@ -14,7 +14,7 @@ from ...ir.dtypes import DType
 from ...ir.expr import Replace, rewrite, substitute, walk
 from ...ir.index import Axis, slope
 from ...ir.kernel import Buffer, Kernel, Read
-from ...ir.loops import Looping, Reduce
+from ...ir.loops import Reduce, is_no_loop
 from ...ir.scalar import TRUE, Apply, Scalar
 from ...passes.inline import contains
 
@@ -78,7 +78,7 @@ def _next_row(kernel: Kernel, column: Axis) -> list[Read]:
 def _is_costly_pass(loop: Any, column: Axis) -> bool:
     if not isinstance(loop, Reduce) or [axis.extent for axis in loop.axes] != [column.extent] or column in loop.free:
         return False
-    operations = walk(loop.values[:1], lambda expr: not isinstance(expr, Looping))
+    operations = walk(loop.values[:1], is_no_loop)
     return sum(isinstance(expr, Apply) and loop.axes[0] in expr.free for expr in operations) >= _COSTLY
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...ir.expr import free, walk
 from ...ir.index import Axis, Quotient, Remainder, Size, points, slope, typical
 from ...ir.kernel import Kernel, Read, Store
-from ...ir.loops import Looping, Reduce
+from ...ir.loops import Reduce, is_no_loop
 from ...ir.scalar import Apply, Const, Scalar
 from .tiles import CpuMachine
 
@@ -28,7 +28,7 @@ def _native_lanes(exprs: Iterable[Any], machine: CpuMachine) -> int:
 
 def far_reads(exprs: Sequence[Any], axis: Axis) -> list[tuple[Read, Size]]:
     """Reads that cross a page every few steps along `axis`, each with its stride. The processor loses track of them."""
-    reads = (expr for expr in walk(exprs, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Read))
+    reads = (expr for expr in walk(exprs, is_no_loop) if isinstance(expr, Read))
     strides = ((read, slope(read.offset, axis)) for read in reads if typical(axis.extent) >= _MANY_STEPS)
     return [(read, step) for read, step in strides if step is not None and typical(step) * read.dtype.bytes >= _FAR]
 

@@ -13,7 +13,7 @@ from ...ir.dtypes import DType
 from ...ir.expr import substitute, walk
 from ...ir.index import Axis, ceil_div
 from ...ir.kernel import Kernel
-from ...ir.loops import Contract, Looping, Reduce, monoid
+from ...ir.loops import Contract, Reduce, is_no_loop, monoid
 from ...ir.scalar import Apply, Const, Scalar
 from .expressions import Emitter
 from .instructions import EXP2, uncast
@@ -81,7 +81,7 @@ class AttentionKernel(TiledKernel):
         peak = emitter.let(f"tl.full([{height}, 1], -float('inf'), tl.float32)")
         total = emitter.let(f"tl.zeros([{height}, 1], tl.float32)")
         emitter.hoist((score, product.right))
-        for inner in walk([score], lambda expr: not isinstance(expr, Looping)):
+        for inner in walk([score], is_no_loop):
             if isinstance(inner, Contract) and key not in inner.left.free and len(inner.axes) == 1:
                 emitter.queries(inner)
         with emitter.loop(ceil_div(key.extent, depth)) as piece:

@@ -8,15 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
-
-import numpy as np
 
 from ...ir.dtypes import DType
 from ...ir.expr import Replace, rewrite, walk
-from ...ir.scalar import Apply, Const, Scalar, select
-from ...passes.mathlib.floats import polynomial
+from ...ir.scalar import Apply, Const, Scalar
+from ...passes.mathlib.exponential import one_plus_erf
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,28 +37,19 @@ EXP2 = 'tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [{}], tl
 OPAQUE = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [{0}], {0}.dtype, True, 1)'
 
 
+def _exp2(x: Scalar) -> Scalar:
+    return Instruction(EXP2, (x,))
+
+
 def _exp(x: Scalar) -> Scalar:
-    return Instruction(EXP2, (x * math.log2(math.e),))
-
-
-@cache
-def _erfc_exponent() -> list[float]:
-    """The P for which erfc(x) = 2**(x * P(x)), to 2e-5 and a relative 5e-4. Past its range it keeps falling."""
-    xs = np.linspace(0, 4, 401)[1:]
-    values = np.array([math.erfc(x) for x in xs])
-    return np.polynomial.polynomial.polyfit(xs, np.log2(values) / xs, 4, w=xs * values**0.5).tolist()
-
-
-def _one_plus_erf(x: Scalar) -> Scalar:
-    tail = Instruction(EXP2, (abs(x) * polynomial(abs(x), _erfc_exponent()),))
-    return select(x < 0, tail, 2 - tail)
+    return _exp2(x * math.log2(math.e))
 
 
 def _one_plus_tanh(x: Scalar) -> Scalar:
     return 2 / (1 + _exp(-2 * x))
 
 
-_ONE_PLUS = {"erf": _one_plus_erf, "tanh": _one_plus_tanh}
+_ONE_PLUS = {"erf": lambda x: one_plus_erf(x, _exp2, degree=4), "tanh": _one_plus_tanh}
 
 
 def uncast(value: Scalar) -> Scalar:

@@ -9,7 +9,7 @@ from typing import Any
 from ...ir.expr import free, substitute, walk
 from ...ir.index import Axis, Shape, Size, nonnegative, slope
 from ...ir.kernel import Buffer, Kernel, Read
-from ...ir.loops import Looping
+from ...ir.loops import Looping, is_no_loop
 from ...ir.scalar import Lookup
 from ...passes.inline import contains
 from ...passes.legalize import legalized
@@ -44,7 +44,7 @@ class Descriptor:
 
 def outer_reads(exprs: Iterable[Any]) -> list[Read]:
     """The reads that wait for no loop. Those of constants come first, as they need not wait for the last kernel."""
-    found = (expr for expr in walk(exprs, lambda expr: not isinstance(expr, Looping)) if isinstance(expr, Read))
+    found = (expr for expr in walk(exprs, is_no_loop) if isinstance(expr, Read))
     return sorted(
         (read for read in found if not contains([read], Looping)), key=lambda read: read.buffer.contents is None
     )
