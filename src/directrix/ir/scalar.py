@@ -314,3 +314,13 @@ def in_range(positions: Sequence[Size], shape: Sequence[Size]) -> Scalar:
         if low < 0 or not isinstance(extent, int) or high >= extent:
             conditions.append(reaches(at, 0) & reaches(extent - 1, at))
     return all_of(conditions)
+
+
+def ordinal(key: Scalar) -> Scalar:
+    """A signed integer that orders as `key` does. NaN is the greatest, and the two zeros are equal."""
+    key = key.widened()
+    signed = key.dtype.signed
+    if key.dtype.is_float:
+        bits = key.reinterpret(signed)
+        return select(is_nan(key), signed.highest, select(bits < 0, -(bits & signed.highest), bits))
+    return key if key.dtype.kind == "i" else key.to(signed) ^ signed.lowest
