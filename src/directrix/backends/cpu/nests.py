@@ -9,7 +9,7 @@ from ...ir.expr import substitute, substitute_all
 from ...ir.index import Axis, Greatest, Least, Size, ceil_div, points, slope, typical
 from ...ir.kernel import Kernel
 from ...ir.loops import Scan
-from ...ir.scalar import TRUE, reaches
+from ...ir.scalar import TRUE, Apply, NonNegative, reaches
 from ...passes.nest import flatten_axes
 from .assembler import Value
 from .expressions import Emitter, Exprs
@@ -91,7 +91,7 @@ class NestKernel:
 
     def emit(self, emitter: Emitter, first: Size, last: Size) -> None:
         kernel, row, length = self.kernel, self.row, self.length
-        count = len(kernel.expressions())
+        count, in_row = len(kernel.expressions()), {self.last, self.short, *self.inner}
 
         def point(exprs: Exprs, state: list[Value]) -> Sequence[Value]:
             following: list[Value] = []
@@ -127,6 +127,13 @@ class NestKernel:
             return []
 
         def along_row(exprs: Exprs, _: Any) -> Sequence[Value]:
+            match exprs:
+                # A whole row of a concatenation comes from one part, so it need not read the others.
+                case offset, Apply("select", _, (NonNegative() as test, a, b)), when if test.free.isdisjoint(in_row):
+                    for condition, value in (test, a), (~test, b):
+                        with emitter.when(condition):
+                            along_row((offset, value, when), [])
+                    return []
             span = (Greatest(first - row * length, 0), Least(last - row * length, length))
             lanes = self._lanes_of(self.last)
             if lanes > 1 and not self.inner and (middle := middle_of(self.last, exprs, lanes)):
