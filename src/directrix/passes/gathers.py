@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..ir.expr import free, walk
 from ..ir.graph import Tensor, loads
 from ..ir.index import Axis, points, typical
-from ..ir.loops import Fold
+from ..ir.loops import Fold, Reduce
 from ..ir.scalar import Lookup, Scalar
 from .inline import contains
 from .layout import Layouts
@@ -28,8 +28,11 @@ def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> Axis | None:
         return None
     folds = [expr for expr in walk([value]) if isinstance(expr, Fold)]
     source = max(gathers, key=lambda load: typical(load.tensor.size))
-    reads = max(sum(load.tensor is source.tensor for load in gathers), _FEWEST_READS if folds else 0)
-    if reads < _FEWEST_READS or typical(points(axes)) * reads < typical(source.tensor.size):
+    taps = {axis for expr in walk([value]) if isinstance(expr, Reduce) for axis in expr.axes}
+    reads = sum(typical(points(taps & load.free)) for load in gathers if load.tensor is source.tensor)
+    reads = max(reads, _FEWEST_READS if folds else 0)
+    outer = [at for at in value.free if isinstance(at, Axis) and at not in axes]  # The counters of tiles and loops.
+    if reads < _FEWEST_READS or typical(points(axes) * points(outer)) * reads < typical(source.tensor.size):
         return None
     looked_up = free(*(expr for expr in walk([value]) if isinstance(expr, Lookup)))
     candidates = [
