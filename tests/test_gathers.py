@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from onnx_models import normal
-from programs import assert_same, call, model_of, traced
+from onnx_models import normal, onnx_runtime, single_node
+from programs import assert_same, call, model_of, relative_error, traced
 
+import directrix
 from directrix.backends.cpu.target import CpuTarget
 from directrix.ir.build import tabulate
 from directrix.ir.dtypes import DType
@@ -66,3 +67,32 @@ def test_positions_that_each_channel_steers(device):
 def test_only_shared_positions_rearrange_their_source(function, kernels):
     plan = make_plan(traced(function, runs(35)), CpuTarget("avx512").machine())
     assert len(plan.kernels()) == kernels
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_channels_share_the_taps_of_a_sampling_grid(mode, padding, device_name):
+    model = None
+    for channels, side in [(19, 7), (32, 9), (3, 5)]:
+        inputs = {"x": normal(0, 2, channels, side, 6), "grid": np.tanh(normal(1, 2, 5, side, 2))}
+        proto, feeds = single_node("GridSample", inputs, free=inputs, mode=mode, padding_mode=padding, align_corners=1)
+        model = model or directrix.load(proto, device_name)
+        assert relative_error(model.run(feeds)["y0"], onnx_runtime(proto, feeds)[0]) < 1e-5
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_joining_many_parts(axis, device_name):
+    model = None
+    for side in (20, 70):
+        sizes = [1, 3, 0, 2, 17, 1, 5, 2, 4]
+        parts = {f"x{at}": normal(at, *np.insert([2, side], axis, size)) for at, size in enumerate(sizes)}
+        proto, feeds = single_node("Concat", parts, free=parts, axis=axis)
+        model = model or directrix.load(proto, device_name)
+        assert_same([model.run(feeds)["y0"]], [np.concatenate(list(parts.values()), axis)])
+
+
+@pytest.mark.parametrize("scale", [0.75, 1.25, 1.5])
+def test_picking_pixels_at_a_simple_ratio(scale, device_name):
+    inputs = {"x": normal(0, 1, 2, 8, 44), "roi": None, "scales": np.float32([1, 1, scale, scale])}
+    proto, feeds = single_node("Resize", inputs, ["scales"])
+    assert_same([directrix.load(proto, device_name).run(feeds)["y0"]], onnx_runtime(proto, feeds))

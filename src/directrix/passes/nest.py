@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..ir.expr import free, rewrite, substitute_all, walk
 from ..ir.graph import Node, Scatter
-from ..ir.index import Axis, Index, Quotient, Remainder, Size, exact_quotient, points, slope, terms, unflatten
+from ..ir.index import Axis, Index, Quotient, Remainder, Size, exact_quotient, points, slope, unflatten
 from ..ir.loops import Contract, Fold, Reduce, Scan
 
 Axes = tuple[Axis, ...]
@@ -38,18 +39,31 @@ def row_axes(axes: Sequence[Axis], exprs: Exprs) -> frozenset[Axis] | None:
     return min(rows, key=len) if rows else None
 
 
+def _period(division: Quotient | Remainder, axis: Axis) -> Size | None:
+    """The steps after which it repeats, if its dividend is `axis`, perhaps scaled and shifted by constants."""
+    step = slope(division.left, axis) if free(division.left) == {axis} else None
+    if step == 1:
+        return division.right
+    if not isinstance(step, int) or not isinstance(division.right, int):
+        return None
+    # Only a short period, as in resizing by 3/2, is quicker to interleave than to gather.
+    period = division.right // math.gcd(step, division.right)
+    return period if period in (2, 3, 4) else None
+
+
 def split_axes(axes: Axes, exprs: Exprs) -> tuple[Axes, Exprs]:
     """Splits each axis that an index divides evenly."""
     fixed = scan_axes(exprs)
     for expr in walk(exprs):
         if not isinstance(expr, Quotient | Remainder):
             continue
-        # The dividend is one axis, perhaps shifted by a constant.
-        if isinstance(axis := expr.left - terms(expr.left).get((), 0), Axis) and axis in axes:
-            count = exact_quotient(axis.extent, expr.right)
-            if count is not None and count != 1 and axis not in fixed:
-                outer, inner, at = Axis(count), Axis(expr.right), axes.index(axis)
-                exprs = substitute_all(exprs, {axis: outer * expr.right + inner})
+        for at, axis in enumerate(axes):
+            if axis not in fixed and (period := _period(expr, axis)) is not None:
+                count = exact_quotient(axis.extent, period)
+                if count is None or count == 1:
+                    continue
+                outer, inner = Axis(count), Axis(period)
+                exprs = substitute_all(exprs, {axis: outer * period + inner})
                 return split_axes((*axes[:at], outer, inner, *axes[at + 1 :]), exprs)
     return axes, exprs
 
