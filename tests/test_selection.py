@@ -1,4 +1,4 @@
-"""Top-k, sorting and non-max suppression, at sizes that reach each of their methods."""
+"""Top-k, sorting, unique and non-max suppression, at sizes that reach each of their methods."""
 
 import numpy as np
 import pytest
@@ -76,3 +76,12 @@ def test_non_max_suppression_of_nothing(shape, device_name):
     inputs = {"boxes": np.ones((shape[0], shape[2], 4), "f"), "scores": np.ones(shape, "f"), "most": np.array([3])}
     proto, feeds = single_node("NonMaxSuppression", inputs, ["most"], [np.int64])
     assert directrix.load(proto, device_name).run(feeds)["y0"].shape == (0, 3)
+
+
+def test_unique_integers_whether_or_not_they_fit_32_bits(device_name):
+    model = None
+    for extra in ([], [-(2**31), 2**31 - 1], [2**31], [2**32 + 5, -(2**63)]):
+        x = np.array([*extra, *np.random.default_rng(0).integers(-20, 20, 150)])
+        proto, feeds = single_node("Unique", {"x": x}, (), [np.int64] * 4, ["x"])
+        model = model or directrix.load(proto, device_name)
+        assert_same(list(model.run(feeds).values()), np.unique(x, True, True, True))

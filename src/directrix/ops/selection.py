@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.build import loop, measure, require, scatter, sort, tabulate
+from ..ir.build import branch, loop, measure, require, scatter, sort, tabulate
 from ..ir.dtypes import DType
 from ..ir.errors import Error
 from ..ir.graph import Tensor
@@ -14,6 +14,7 @@ from ..ir.known import remembered
 from ..ir.loops import monoid, reduce, scan
 from ..ir.scalar import Scalar, from_index, is_nan, pick, reaches, select, to_index
 from .elementwise import cast, full
+from .indexing import are_between
 from .movement import move_axis, regrouped
 from .reductions import cumulative
 from .shapes import axis_in, replaced, require_rank
@@ -78,6 +79,14 @@ def repeated_positions(repeats: Tensor, length: Size | None = None) -> Tensor:
     return cumulative(scatter(zeros, ends.shape, lambda at: ([ends[at]], from_index(1)), combine="add"), 0, "add")
 
 
+def _order(keys: Tensor) -> Tensor:
+    """Wide integers take twice as long to sort, and most are labels or positions that need no such width."""
+    if keys.dtype is not DType.INT64:
+        return sort(keys)
+    are_narrow = tabulate((), lambda: are_between(keys, DType.INT32.lowest, DType.INT32.highest))
+    return branch(are_narrow, lambda: [sort(cast(keys, DType.INT32))], lambda: [sort(keys)])[0]
+
+
 def _row_order(rows: Tensor) -> Tensor:
     """The stable lexicographic order, by one sort for each column, last to first."""
     count, width = rows.shape
@@ -86,7 +95,9 @@ def _row_order(rows: Tensor) -> Tensor:
         moves = sort(tabulate([count], lambda at: rows[order[at], width - 1 - turn]))
         return [_taken(order, moves)]
 
-    return sort(regrouped(rows, [count])) if width == 1 else loop(width, [tabulate([count], from_index)], by_column)[0]
+    if width == 1:
+        return _order(regrouped(rows, [count]))
+    return loop(width, [tabulate([count], from_index)], by_column)[0]
 
 
 def _inverse(order: Tensor) -> Tensor:

@@ -46,28 +46,29 @@ def _merge_pass(level: Size, items: Tensor) -> Sequence[Tensor]:
     *rows, length = items.shape
     pieces, width = (*rows, length // _PIECE), const(_RUN, _ITEM) << from_index(level)
 
-    def done(piece: Size) -> Scalar:
+    def done(piece: Size) -> Size:
         """How many items of its two runs come before a piece."""
-        return from_index(piece * _PIECE) & 2 * width - 1
+        return to_index(from_index(piece * _PIECE) & 2 * width - 1)
 
-    def front_end(at: Sequence[Size], side: int, count: Scalar) -> Scalar:
+    def front_end(at: Sequence[Size], side: int, count: Size) -> Scalar:
         """The last of the first `count` items in one of the runs that a piece is made from."""
-        start = from_index(at[-1] * _PIECE) - done(at[-1]) + side * width
-        item = _or_last(items, at[:-1], to_index(start + count) - 1)
-        return select(count <= 0, _ITEM.lowest, select(count > width, _ITEM.highest, item))
+        start = at[-1] * _PIECE - done(at[-1]) + side * to_index(width)
+        item = select(reaches(to_index(width), count), _or_last(items, at[:-1], start + count - 1), _ITEM.highest)
+        return select(reaches(count, 1), item, _ITEM.lowest)
 
     def taken_from_left(*at: Size) -> Scalar:
         def narrow(_: Size, count: Scalar, step: Scalar) -> tuple[Scalar, Scalar]:
-            more = count + step
-            fits = (more <= done(at[-1])) & (front_end(at, 0, more) < front_end(at, 1, done(at[-1]) - more + 1))
-            return select(fits, more, count), step >> 1
+            more = to_index(count + step)
+            fits = front_end(at, 0, more) < front_end(at, 1, done(at[-1]) - more + 1)
+            return select(fits, count + step, count), step >> 1
 
         return fold(level + _RUN.bit_length(), [const(0, _ITEM), width], narrow)[0]
 
     taken = tabulate(pieces, taken_from_left)
-    left = tabulate((*pieces, _PIECE), lambda *at: front_end(at[:-1], 0, taken[at[:-1]] + at[-1] + 1))
+    left = tabulate((*pieces, _PIECE), lambda *at: front_end(at[:-1], 0, to_index(taken[at[:-1]]) + at[-1] + 1))
     right = tabulate(
-        (*pieces, 2 * _PIECE), lambda *at: front_end(at[:-1], 1, done(at[-2]) - taken[at[:-1]] + at[-1] + 1 - _PIECE)
+        (*pieces, 2 * _PIECE),
+        lambda *at: front_end(at[:-1], 1, done(at[-2]) - to_index(taken[at[:-1]]) + at[-1] + 1 - _PIECE),
     )
 
     def merged(*at: Size) -> Scalar:
