@@ -149,8 +149,7 @@ def _interfaces(path: Path, feeds: Feeds, arguments: argparse.Namespace) -> dict
     }
     times = medians(interfaces, arguments.rounds, 0.1)
     printed = subprocess.check_output([sys.executable, "-m", "directrix", "bench", path], text=True)
-    number, unit = re.search(r"median +([\d.]+) (\S+)", printed).groups()
-    return {"directrix bench": float(number) * {"us": 1e-6, "ms": 1e-3}[unit], **times}
+    return {"directrix bench": float(re.search(r"median +(\S+) ms", printed)[1]) / 1000, **times}
 
 
 def calls(arguments: argparse.Namespace) -> None:

@@ -82,6 +82,7 @@ class Workload:
     forward: Callable[[Any, dict[str, Any]], Any] = _first_output
     free_sizes: Mapping[str, dict[int, str]] = field(default_factory=dict)
     example: Callable[[], Feeds] | None = None
+    dynamo: bool = True
 
     def module(self) -> Any:
         """The PyTorch model, taking the feeds in order."""
@@ -125,7 +126,7 @@ class Workload:
         path = folder / f"{self.name}{'-float16' if half else ''}.onnx"
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            self.export(path.with_suffix(".partial"), half)
+            self.export(path.with_suffix(".partial"), half, self.dynamo)
             path.with_suffix(".partial").rename(path)
         return path
 
@@ -204,14 +205,12 @@ WORKLOADS = {
         Workload("minilm-16", lambda: tokens(16), hub=_MINILM),
         Workload("minilm-int8", lambda: tokens(128), hub=_QUANTIZED_MINILM),
         Workload("minilm-int8-16", lambda: tokens(16), hub=_QUANTIZED_MINILM),
-        Workload("swin", pictures, "SwinForImageClassification", _CLASSES),
+        Workload("swin", pictures, "SwinForImageClassification", _CLASSES, dynamo=False),
         Workload("segformer", lambda: pictures(1, 256, 256), "SegformerForSemanticSegmentation", _SCENES),
         Workload("deeplab", lambda: pictures(1, 257, 257), "MobileNetV2ForSemanticSegmentation", _DILATED),
         Workload("mobilenetv1", pictures, "MobileNetV1ForImageClassification", _CLASSES),
         Workload("distilbert", lambda: {"input_ids": tokens(96)["input_ids"]}, "DistilBertModel"),
-        Workload(
-            "hifigan", lambda: {"spectrogram": noise(1, 60, 80)}, "SpeechT5HifiGan", (("initializer_range", 0.03),)
-        ),
+        Workload("hifigan", lambda: {"spectrogram": noise(1, 60, 80)}, "SpeechT5HifiGan"),
         Workload("convnext", pictures, "ConvNextForImageClassification", _CLASSES),
         Workload(
             "minilm-export",
