@@ -56,3 +56,16 @@ def relative_error(found, expected):
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
     assert found.shape == expected.shape
     return np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+@np.errstate(invalid="ignore")
+def direct_convolution(x, weights, window, groups):
+    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)])
+    patches = np.lib.stride_tricks.sliding_window_view(x, window.spans, range(2, x.ndim))
+    patches = patches[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))]
+    patches = patches.reshape(len(x), groups, -1, *patches.shape[2:])
+    filters, rank = weights.astype(np.float64).reshape(groups, -1, *weights.shape[1:]), len(window.sizes)
+    result = np.einsum(
+        f"ngc{'xyz'[:rank]}{'uvw'[:rank]},gfc{'uvw'[:rank]}->ngf{'xyz'[:rank]}", patches, filters, optimize=True
+    )
+    return result.reshape(len(x), -1, *result.shape[3:])

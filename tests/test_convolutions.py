@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx_models import from_text, normal, onnx_runtime, single_node
-from programs import relative_error
+from programs import direct_convolution, relative_error
 
 import directrix
 from directrix.backends.cpu.target import CpuTarget
@@ -15,18 +15,13 @@ from directrix.ir.dtypes import DType
 from directrix.ir.graph import Tensor
 from directrix.ir.kernel import Choose, Spread
 from directrix.onnx.importer import OnnxModel
+from directrix.ops.windows import Window
 from directrix.passes.pipeline import make_plan
 
 
 def convolved(x, w, strides, dilations, pads):
     rank = x.ndim - 2
-    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    spans = [(size - 1) * dilation + 1 for size, dilation in zip(w.shape[2:], dilations, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, spans, range(2, x.ndim))
-    windows = windows[(slice(None), slice(None), *(slice(None, None, step) for step in (*strides, *dilations)))]
-    with np.errstate(invalid="ignore"):
-        sums = np.tensordot(windows, w, ([1, *range(-rank, 0)], [1, *range(-rank, 0)]))
-    return np.moveaxis(sums, -1, 1)
+    return direct_convolution(x, w, Window(w.shape[2:], strides, dilations, pads[:rank], pads[rank:]), 1)
 
 
 def error(found, expected):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from onnx_models import normal
-from programs import call, model_of, relative_error, traced
+from programs import call, direct_convolution, model_of, relative_error, traced
 
 from directrix.backends.cuda.target import CudaTarget
 from directrix.ir.build import constant, tabulate
@@ -60,18 +60,6 @@ def test_matrix_products(seed, device):
         a = left(rows)
         expected = (a.swapaxes(-1, -2) if is_transposed else a).astype(np.float64) @ weights.astype(np.float64)
         assert relative_error(call(model, a, weights)[0], expected) <= TOLERANCES.get(dtype, 0)
-
-
-def direct_convolution(x, weights, window, groups):
-    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)])
-    patches = np.lib.stride_tricks.sliding_window_view(x, window.spans, range(2, x.ndim))
-    patches = patches[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))]
-    patches = patches.reshape(len(x), groups, -1, *patches.shape[2:])
-    filters, rank = weights.astype(np.float64).reshape(groups, -1, *weights.shape[1:]), len(window.sizes)
-    result = np.einsum(
-        f"ngc{'xyz'[:rank]}{'uvw'[:rank]},gfc{'uvw'[:rank]}->ngf{'xyz'[:rank]}", patches, filters, optimize=True
-    )
-    return result.reshape(len(x), -1, *result.shape[3:])
 
 
 @pytest.mark.seeds(40)
