@@ -132,6 +132,7 @@ def test_half_precision_attention(device_name):
 
 
 @pytest.mark.parametrize("depth", [3, 33, 64])
+@np.errstate(invalid="ignore")
 def test_half_precision_rounds_only_the_operands(depth):
     if not CpuTarget(directrix.runtime.devices.find_device("cpu").target.instruction_set).half:
         pytest.skip("this processor has no bfloat16 products")

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
+from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, TensorHandle, interpreter_builder
 
 from directrix.backends.cpu.device import CpuDevice, CpuQueue
 from directrix.backends.cuda.binaries import import_kernel
@@ -37,6 +37,16 @@ def _assembly(builder, text, constraints, operands, *_):
     return SimpleNamespace(get_result=lambda _: result)
 
 
+def _reduce(self, inputs, original=ReduceOps.generic_reduce):
+    """By halves, as a GPU does. The interpreter's one long chain would lose a sum's last digits."""
+    while self.axis is not None and inputs[0].handle.data.shape[self.axis] > 1:
+        halves = [[self.to_tensor(half, x.dtype) for half in np.split(x.handle.data, 2, self.axis)] for x in inputs]
+        combined = self.combine_fn.fn(*(low for low, _ in halves), *(high for _, high in halves))
+        inputs = combined if isinstance(combined, tuple) else (combined,)
+    return original(self, inputs)
+
+
+ReduceOps.generic_reduce = _reduce
 InterpreterBuilder.create_splat, InterpreterBuilder.create_dot = _splat, _dot
 InterpreterBuilder.create_inline_asm = _assembly
 
