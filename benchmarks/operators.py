@@ -107,7 +107,7 @@ def main() -> None:
             expected = np.asarray(next(iter(peers.values()))()).reshape(found.shape)
             if case.is_comparable and not relative_error(found, expected) <= 1e-4:
                 sys.exit(f"{name} at side {side} differs from its peer by {relative_error(found, expected):.1e}")
-            times = medians({"ours": dispatch, **peers}, 3, 0.03, pause=0.06)
+            times = medians({"ours": dispatch, **peers}, 5, 0.03, pause=0.06)
             fastest = min(peers, key=times.get)
             ratios.append(times[fastest] / times["ours"])
             cells.append(f"{1e6 * times['ours']:.{1 if times['ours'] < 1e-4 else 0}f} ({ratios[-1]:.1f}x)")

@@ -23,7 +23,7 @@ from .writes import Nest
 _FEWEST_COLUMNS = 4
 SHORT_AXIS = 16
 # In multiply-adds: to copy an element, and what each row of a panel costs beyond its width.
-_COPY_COST, _NARROW_COST = 6, 3
+_COPY_COST, _NARROW_COST = 16, 3
 
 
 def is_windowed(operand: Scalar, axes: Sequence[Axis]) -> bool:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import sys
 import threading
 from typing import Any
 
@@ -23,12 +24,13 @@ from .target import CpuTarget
 
 # A team is an array of int64, with whatever is written separately on a cache line of its own.
 _LINE = 16
-_SHARE, _SIZE, _ACQUIRE, _RELEASE, _NAP = range(5)
+_SHARE, _SIZE, _ACQUIRE, _RELEASE, _NAP, _YIELD = range(6)
 _BUSY, _DONE = _LINE, 2 * _LINE
 _EPOCH, _KERNEL, _ARGUMENTS, _TASKS = range(3 * _LINE, 3 * _LINE + 4)
 _MEMBERS = 4 * _LINE
 _REMAINING, _END, _ASLEEP, _LOCK = range(4)
-_SPINS = 20_000  # About half a millisecond.
+_SPINS = 16_000  # About half a millisecond.
+_SPINS_PER_YIELD = 128
 
 
 def source(target: CpuTarget) -> str:
@@ -47,7 +49,7 @@ def source(target: CpuTarget) -> str:
   %{name}.lock = {at(name, _LOCK)}"""
 
     slots = {"size": _SIZE, "acquire": _ACQUIRE, "release": _RELEASE, "nap": _NAP, "busy": _BUSY, "done": _DONE}
-    slots |= {"epoch": _EPOCH, "kernel": _KERNEL, "arguments": _ARGUMENTS, "tasks": _TASKS}
+    slots |= {"epoch": _EPOCH, "kernel": _KERNEL, "arguments": _ARGUMENTS, "tasks": _TASKS, "yield": _YIELD}
     fields = "\n  ".join(f"%team.{name} = {at('team', position)}" for name, position in slots.items())
     fields += "\n  %size = load i64, ptr %team.size\n  %acquire = load ptr, ptr %team.acquire"
     return f"""
@@ -179,12 +181,21 @@ work:
   call void @drain(ptr %team, i64 %me)
   br label %watch
 watch:
-  %spins = phi i64 [0, %work], [%spins.next, %spin]
+  %spins = phi i64 [0, %work], [%spins.next, %linger]
   %epoch = load atomic i64, ptr %team.epoch monotonic, align 8
   %news = icmp ne i64 %epoch, %seen
   br i1 %news, label %work, label %spin
 spin:
   {pause}
+  %phase = urem i64 %spins, {_SPINS_PER_YIELD}
+  %due = icmp eq i64 %phase, {_SPINS_PER_YIELD - 1}
+  br i1 %due, label %offer, label %linger
+offer:
+  ; On a shared core, it is better to be descheduled now than while holding a task.
+  %yield = load ptr, ptr %team.yield
+  call void %yield()
+  br label %linger
+linger:
   %spins.next = add i64 %spins, 1
   %patient = icmp ult i64 %spins, {_SPINS}
   br i1 %patient, label %watch, label %retire
@@ -204,6 +215,12 @@ sleep:
   br label %work
 }}
 """
+
+
+if sys.platform == "win32":
+    _yield_core = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield_core = ctypes.CDLL(None).sched_yield
 
 
 def _address(function: Any) -> Any:
@@ -240,6 +257,7 @@ class Team:
             state[:] = 0
             state[_SHARE], state[_SIZE], state[_NAP] = share, self.size, _held_lock()
             state[_ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock_timed)
+            state[_YIELD] = _address(_yield_core)
             state[_RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
             work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(serve)
             for member in range(1, self.size):
