@@ -169,8 +169,9 @@ def in_bands(nest: Nest, product: Product, layouts: Layouts, cache_bytes: int) -
     if nest.combine or not layouts.is_constant(product.right) or _overwrites_input([nest], layouts):
         return None
     axes = product.batch + product.rows
-    room = max(cache_bytes // (2 * product.contraction.dtype.bytes * typical(points(product.columns))), _FEWEST_ROWS)
-    return tiled([nest], box_of(axes, room)) if typical(points(axes)) >= _FEWEST_TILES // 2 * room else None
+    fitting = cache_bytes // (4 * product.contraction.dtype.bytes * typical(points(product.columns)))
+    share = typical(points(axes)) // _FEWEST_TILES
+    return tiled([nest], box_of(axes, max(min(fitting, share), _FEWEST_ROWS))) if share >= _FEWEST_ROWS else None
 
 
 def _best_cuts(nests: Sequence[Nest], layouts: Layouts, cache_bytes: int) -> list[tuple[int, Nest | Tiles]]:
