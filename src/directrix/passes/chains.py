@@ -23,7 +23,8 @@ from .writes import Nest
 
 _FEWEST_TILES = 8
 _LONGEST_CHAIN = 4
-_SHORTEST_RUN, _SHORTEST_HEAD, _FEWEST_ROWS, _FEWEST_INNER_ROWS = 64, 8, 96, 12
+_SHORTEST_RUN, _SHORTEST_HEAD = 64, 8  # Neighbours in memory that a tile takes, without and with a product.
+_FEWEST_ROWS, _FEWEST_INNER_ROWS = 96, 12  # In a band, and in a tile within a tile.
 _SHARED_CACHE, _MEMORY_FACTOR = 16, 3  # The next cache holds this many times more. Memory costs this many times more.
 # In the time of one multiply-add of a product: to write a byte beyond the cache and read it back, to read one from the
 # cache, to do one step of any other loop, and to start a kernel.

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir.dtypes import DType
 from ..ir.errors import CompilerFault
-from ..ir.expr import free, rewrite, serials
+from ..ir.expr import free, serials
 from ..ir.graph import Block, Branch, Check, Constant, Load, Loop, Map, Measure, Node, Scatter, Tensor, loads
 from ..ir.index import points
 from ..ir.interpreter import run_node
@@ -21,8 +21,9 @@ from .chains import in_bands
 from .inline import contains, divides
 from .layout import Layouts
 from .machine import Machine
-from .neighbours import separated, sharing_reads
+from .neighbours import sharing_reads
 from .nest import Axes, Exprs, scan_axes
+from .separable import separated
 from .slides import slides_for
 from .storage import Storage
 from .tiling import Tiles, tiled
@@ -178,12 +179,12 @@ class _Lowering:
     def _transposed_product(self, nest: Nest, product: products.Product) -> None:
         layouts, cache = self.layouts, self.machine.cache_bytes
         product.arrange(layouts.by_stride(nest.axes, [product.left]))
-        can_tile = cache and not self._is_spread and not slides_for(product, layouts)
-        if cache and can_tile and (tiles := in_bands(nest, product, layouts, cache)):
+        # Winograd's transforms make tiles of their own.
+        is_tiled = self._is_spread or slides_for(product, layouts)
+        if cache and not is_tiled and (tiles := in_bands(nest, product, layouts, cache)):
             return self._spread(tiles)
         sums = self._stage(product.order, product.contraction.results()[0], nest.origin)[product.order]
-        exprs = rewrite(nest.expressions(), lambda expr: (sums,) if isinstance(expr, Contract) else None)
-        self._plain(nest.over(nest.axes, exprs))
+        self._plain(nest.rewritten(lambda expr: (sums,) if isinstance(expr, Contract) else None))
 
     def _addressed(self, nest: Nest) -> Exprs:
         """Its expressions, with an offset in place of each target."""

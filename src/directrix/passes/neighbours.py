@@ -8,28 +8,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..ir.expr import rewrite, substitute, walk
+from ..ir.expr import walk
 from ..ir.graph import loads
 from ..ir.index import Axis, points, typical
 from ..ir.loops import Contract, Looping, Reduce, monoid
-from .layout import Layouts, Stage
+from .layout import Layouts
 from .nest import Axes
 from .plain import as_plain_loop
-from .slides import slide_of
 from .writes import Nest
 
 _GROUP_SIZES = (4, 5, 6, 7)
 _MOST_READS, _LONGEST_LINE, _SHORTEST_VECTOR = 31, 11, 8
 _WORTHWHILE = 0.875  # The share of their reads that two points must get by with.
-_FEWEST_STEPS, _LARGE_WINDOW = 1 << 12, 36
+_FEWEST_STEPS = 1 << 12
 
 
 def _loops(nest: Nest) -> list[Any]:
     return [expr for expr in walk(nest.values()) if isinstance(expr, Looping)]
-
-
-def _replaced(nest: Nest, rule: Any) -> Nest:
-    return nest.over(nest.axes, rewrite(nest.expressions(), rule))
 
 
 def _reads_of_pair(nest: Nest, axis: Axis) -> float:
@@ -38,7 +33,7 @@ def _reads_of_pair(nest: Nest, axis: Axis) -> float:
 
 
 def _grouped(nest: Nest, axis: Axis) -> Nest:
-    extent = typical(axis.extent)
+    extent = max(typical(axis.extent), 1)
     return nest.unrolled(axis, min(extent, min(_GROUP_SIZES, key=lambda count: -extent % count)))
 
 
@@ -55,7 +50,7 @@ def _in_one_loop(nest: Nest) -> Nest:
     if any(loop.axes != first.axes for loop in others):
         return nest
     results = Reduce(first.axes, tuple(loop.values[0] for loop in loops), first.combiner.repeated(len(loops))).results()
-    return _replaced(nest, {loop: (result,) for loop, result in zip(loops, results, strict=True)}.get)
+    return nest.rewritten({loop: (result,) for loop, result in zip(loops, results, strict=True)}.get)
 
 
 def _options(nest: Nest, loop: Reduce | Contract, layouts: Layouts) -> Iterator[tuple[Nest, Axis]]:
@@ -64,35 +59,15 @@ def _options(nest: Nest, loop: Reduce | Contract, layouts: Layouts) -> Iterator[
     is_across = last in loop.axes and typical(last.extent) >= _SHORTEST_VECTOR
     short = [axis for axis in loop.axes if isinstance(axis.extent, int) and axis.extent <= _LONGEST_LINE]
     for lines in [(axis,) for axis in short] if short and len(loop.axes) > 1 else [()]:
-        unrolled = _replaced(nest, {loop: _with_lines_unrolled(loop, lines)}.get)
+        unrolled = nest.rewritten({loop: _with_lines_unrolled(loop, lines)}.get)
         yield from ((unrolled, axis) for axis in reversed(nest.axes if is_across else nest.axes[:-1]))
-
-
-def separated(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
-    """A large pooling window in two passes. The second runs along the innermost of its axes, where reads cost most."""
-    loop, *others = _loops(nest) or [None]
-    if others or not isinstance(loop, Reduce) or len(loop.axes) < 2 or len(loop.values) > 1:
-        return nest
-    if typical(points(loop.axes)) < _LARGE_WINDOW:
-        return nest
-    *rest, tap = layouts.by_stride(loop.axes, loop.values)
-    slide = slide_of(loop.values[0], nest.axes, tap)
-    if slide is None or slide.dilation != 1 or slide.is_flipped:
-        return nest
-    output, stride = slide.output, slide.stride
-    line = Axis(stride * (output.extent - 1) + tap.extent)
-    term = substitute(loop.values[0], {output: 0, tap: line})
-    axes = tuple(line if axis is output else axis for axis in nest.axes if axis in loop.free)
-    first_pass = stage(axes, Reduce(tuple(rest), (term,), loop.combiner).results()[0])
-    value = first_pass[[stride * output + tap if axis is line else axis for axis in axes]]
-    return _replaced(nest, {loop: Reduce((tap,), (value,), loop.combiner)}.get)
 
 
 def sharing_reads(nest: Nest, layouts: Layouts) -> Nest:
     loops = _loops(nest)
     if len(nest.axes) < 2 or not loops or not all(isinstance(loop, Reduce | Contract) for loop in loops):
         return nest
-    plain, axis = _replaced(nest, as_plain_loop), nest.axes[-2]
+    plain, axis = nest.rewritten(as_plain_loop), nest.axes[-2]
     if not _loops(plain) and len(loads(plain.values())) <= _MOST_READS:
         is_shared = typical(axis.extent) >= min(_GROUP_SIZES) and _reads_of_pair(plain, axis) <= _WORTHWHILE
         return _grouped(plain, axis) if is_shared else nest

@@ -44,7 +44,7 @@ def with_whole_vectors(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
     for load in lacking:
         axes = (*(axis for axis in nest.axes if axis in load.free and axis is not outer), outer, inner)
         copies[load] = stage(axes, load)[axes]
-    return nest.over(nest.axes, rewrite(nest.expressions(), copies.get))
+    return nest.rewritten(copies.get)
 
 
 def with_reads(exprs: Exprs, innermost: Axes, layouts: Layouts) -> Exprs:

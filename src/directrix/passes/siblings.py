@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ir.expr import rewrite, walk
+from ..ir.expr import walk
 from ..ir.graph import Load, loads
 from ..ir.index import points, typical
 from ..ir.loops import Looping
@@ -30,7 +30,7 @@ def joined(first: Nest, second: Nest, layouts: Layouts) -> Nest | None:
     shared = reads[1] & (reads[0] | set(known))
     if not any(typical(points(load.free & set(first.axes))) == typical(points(first.axes)) for load in shared):
         return None
-    writes = first.writes + second.over(first.axes, rewrite(second.expressions(), known.get)).writes
+    writes = first.writes + second.rewritten(known.get).writes
     both = replace(first, writes=writes, origin=tuple(dict.fromkeys(first.origin + second.origin)))
 
     def collides(load: Load) -> bool:

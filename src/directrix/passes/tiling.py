@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..ir.expr import free, rewrite
+from ..ir.expr import free
 from ..ir.graph import Load, Tensor, loads
 from ..ir.index import Axis, Size, ceil_div, points, slope, total, typical, unflatten, volume
 from ..ir.scalar import in_range, select
@@ -73,7 +73,7 @@ def _localised(producer: Nest, readers: Sequence[Nest], counter: Axis) -> list[N
     # Outside the tensor, its readers expect zeros.
     writes = tuple(write._replace(value=select(inside, write.value, 0)) for write in producer.writes)
     nests = (replace(producer, writes=writes), *readers)
-    return [nest.over(nest.axes, rewrite(nest.expressions(), moved)) for nest in nests]
+    return [nest.rewritten(moved) for nest in nests]
 
 
 def box_of(axes: Sequence[Axis], room: int) -> dict[Axis, int]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..ir.expr import substitute_all
+from ..ir.expr import Replace, rewrite, substitute_all
 from ..ir.graph import Load, Map, Scatter, Tensor
 from ..ir.index import Axis, Size, ceil_div
 from ..ir.scalar import TRUE, Scalar, in_range, reaches
@@ -58,6 +58,9 @@ class Nest:
         writes = map(Write, exprs[::3], exprs[1::3], exprs[2::3])
         # A target that is known to be outside its tensor has become a constant.
         return replace(self, axes=axes, writes=tuple(write for write in writes if isinstance(write.target, Load)))
+
+    def rewritten(self, rule: Replace) -> Nest:
+        return self.over(self.axes, rewrite(self.expressions(), rule))
 
     def substituted(self, axes: Axes, positions: Mapping[Axis, Size]) -> Nest:
         return self.over(axes, substitute_all(self.expressions(), positions))
