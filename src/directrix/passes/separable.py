@@ -14,8 +14,8 @@ _LARGE_WINDOW = 36
 
 def separated(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
     """The second pass runs along the innermost axis of the window, where reads cost most."""
-    loop, *others = [expr for expr in walk(nest.values()) if isinstance(expr, Looping)] or [None]
-    if others or not isinstance(loop, Reduce) or len(loop.axes) < 2 or len(loop.values) > 1:
+    loops = [expr for expr in walk(nest.values()) if isinstance(expr, Looping)]
+    if len(loops) != 1 or not isinstance(loop := loops[0], Reduce) or len(loop.axes) < 2 or len(loop.values) > 1:
         return nest
     if typical(points(loop.axes)) < _LARGE_WINDOW:
         return nest
