@@ -12,7 +12,7 @@ import numpy as np
 from .dtypes import DType
 from .expr import Identified, Replace, free, walk
 from .index import Axis, Size, Symbol
-from .loops import Contract, Scan
+from .loops import Contract, Scan, is_no_loop
 from .scalar import FALSE, TRUE, Scalar, const
 
 
@@ -45,6 +45,10 @@ class Read(Scalar):
 
     def rebuild(self, new: Replace) -> Scalar:
         return self.buffer.read(new(self.offset), new(self.when))
+
+
+def reads_outside_loops(exprs: Iterable[Any]) -> list[Read]:
+    return [expr for expr in walk(exprs, is_no_loop) if isinstance(expr, Read)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,13 @@ With the shared axis innermost in memory, one position is computed for a whole v
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ..ir.expr import free, walk
-from ..ir.graph import Tensor, loads
+from ..ir.graph import loads
 from ..ir.index import Axis, points, typical
 from ..ir.loops import Fold, Reduce
 from ..ir.scalar import Lookup, Scalar
 from .inline import contains
-from .layout import Layouts
+from .layout import Layouts, Stage
 from .nest import Axes
 
 _SHORTEST_AXIS = 16
@@ -46,7 +44,7 @@ def _shared_axis(axes: Axes, value: Scalar, layouts: Layouts) -> Axis | None:
     return shared[0] if shared and all(layouts.stride(source, axis) != 1 for axis in shared) else None
 
 
-def along_shared_axis(axes: Axes, value: Scalar, layouts: Layouts, stage: Callable[[Axes, Scalar], Tensor]) -> Scalar:
+def along_shared_axis(axes: Axes, value: Scalar, layouts: Layouts, stage: Stage) -> Scalar:
     """`value`, or a read of it as computed with a shared axis innermost."""
     if (axis := _shared_axis(axes, value, layouts)) is None:
         return value

@@ -12,6 +12,7 @@ from ..ir.index import Quotient, Remainder, nonnegative
 from ..ir.loops import Looping, is_no_loop
 from ..ir.scalar import Apply, Lookup, NonNegative, Scalar, all_of, conjuncts, const, select
 from .mathlib import LIBRARY
+from .writes import Nest
 
 _COSTLY = frozenset({"div", "sqrt", *LIBRARY})
 
@@ -20,7 +21,7 @@ def contains(roots: Iterable[Any], kind: Any) -> bool:
     return any(isinstance(expr, kind) for expr in walk(roots))
 
 
-def loops_in(node: Node) -> list[Any]:
+def loops_in(node: Node | Nest) -> list[Any]:
     return [expr for expr in walk(node.expressions()) if isinstance(expr, Looping)]
 
 

@@ -6,12 +6,11 @@ A small window is unrolled whole. Of a larger one only a line is, and the points
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from ..ir.expr import walk
 from ..ir.graph import loads
 from ..ir.index import Axis, points, typical
-from ..ir.loops import Contract, Looping, Reduce, monoid
+from ..ir.loops import Contract, Reduce, monoid
+from .inline import loops_in
 from .layout import Layouts
 from .nest import Axes
 from .plain import as_plain_loop
@@ -21,10 +20,6 @@ _GROUP_SIZES = (4, 5, 6, 7)
 _MOST_READS, _LONGEST_LINE, _SHORTEST_VECTOR = 31, 11, 8
 _WORTHWHILE = 0.875  # The share of their reads that two points must get by with.
 _FEWEST_STEPS = 1 << 12
-
-
-def _loops(nest: Nest) -> list[Any]:
-    return [expr for expr in walk(nest.values()) if isinstance(expr, Looping)]
 
 
 def _reads_of_pair(nest: Nest, axis: Axis) -> float:
@@ -46,7 +41,7 @@ def _with_lines_unrolled(loop: Reduce | Contract, lines: Axes) -> Reduce:
 
 def _in_one_loop(nest: Nest) -> Nest:
     """The copies of one reduction, as a reduction of tuples."""
-    first, *others = loops = _loops(nest)
+    first, *others = loops = loops_in(nest)
     if any(loop.axes != first.axes for loop in others):
         return nest
     results = Reduce(first.axes, tuple(loop.values[0] for loop in loops), first.combiner.repeated(len(loops))).results()
@@ -64,11 +59,11 @@ def _options(nest: Nest, loop: Reduce | Contract, layouts: Layouts) -> Iterator[
 
 
 def sharing_reads(nest: Nest, layouts: Layouts) -> Nest:
-    loops = _loops(nest)
+    loops = loops_in(nest)
     if len(nest.axes) < 2 or not loops or not all(isinstance(loop, Reduce | Contract) for loop in loops):
         return nest
     plain, axis = nest.rewritten(as_plain_loop), nest.axes[-2]
-    if not _loops(plain) and len(loads(plain.values())) <= _MOST_READS:
+    if not loops_in(plain) and len(loads(plain.values())) <= _MOST_READS:
         is_shared = typical(axis.extent) >= min(_GROUP_SIZES) and _reads_of_pair(plain, axis) <= _WORTHWHILE
         return _grouped(plain, axis) if is_shared else nest
     loop = loops[0]

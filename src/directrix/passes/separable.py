@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ..ir.expr import substitute, walk
+from ..ir.expr import substitute
 from ..ir.index import Axis, greatest, points, typical
-from ..ir.loops import Looping, Reduce
+from ..ir.loops import Reduce
+from .inline import loops_in
 from .layout import Layouts, Stage
 from .slides import slide_of
 from .writes import Nest
@@ -14,7 +15,7 @@ _LARGE_WINDOW = 36
 
 def separated(nest: Nest, layouts: Layouts, stage: Stage) -> Nest:
     """The second pass runs along the innermost axis of the window, where reads cost most."""
-    loops = [expr for expr in walk(nest.values()) if isinstance(expr, Looping)]
+    loops = loops_in(nest)
     if len(loops) != 1 or not isinstance(loop := loops[0], Reduce) or len(loop.axes) < 2 or len(loop.values) > 1:
         return nest
     if typical(points(loop.axes)) < _LARGE_WINDOW:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...ir.expr import free, walk
 from ...ir.index import Axis, Quotient, Remainder, Size, points, slope, typical
-from ...ir.kernel import Kernel, Read, Store
-from ...ir.loops import Reduce, is_no_loop
+from ...ir.kernel import Kernel, Read, Store, reads_outside_loops
+from ...ir.loops import Reduce
 from ...ir.scalar import Apply, Const, Scalar
 from .tiles import CpuMachine
 
@@ -28,8 +28,8 @@ def _native_lanes(exprs: Iterable[Any], machine: CpuMachine) -> int:
 
 def far_reads(exprs: Sequence[Any], axis: Axis) -> list[tuple[Read, Size]]:
     """Reads that cross a page every few steps along `axis`, each with its stride. The processor loses track of them."""
-    reads = (expr for expr in walk(exprs, is_no_loop) if isinstance(expr, Read))
-    strides = ((read, slope(read.offset, axis)) for read in reads if typical(axis.extent) >= _MANY_STEPS)
+    reads = reads_outside_loops(exprs) if typical(axis.extent) >= _MANY_STEPS else []
+    strides = ((read, slope(read.offset, axis)) for read in reads)
     return [(read, step) for read, step in strides if step is not None and typical(step) * read.dtype.bytes >= _FAR]
 
 
@@ -43,13 +43,13 @@ def lanes_for(axis: Axis, exprs: Sequence[Any], machine: CpuMachine) -> int:
     is_scattered = any(isinstance(expr, Read) and slope(expr.offset, axis) not in (0, 1) for expr in varying)
     operations = sum(isinstance(expr, Apply | Read) for expr in varying)
     most = 1 if is_scattered or operations > 120 else 2 if operations > 40 else 4
-    accumulators = max((len(expr.values) for expr in varying if isinstance(expr, Reduce)), default=0)
+    loops = [expr for expr in varying if isinstance(expr, Reduce)]
+    accumulators = max((len(loop.values) for loop in loops), default=0)
     most = min(most, 4 if accumulators <= 2 else 2 if accumulators <= 4 else 1)
     extent = axis.extent
     if not isinstance(extent, int):
         return min(native * min(most, 2), 64)
     lanes = min(native * most, 64)
-    loops = [expr for expr in varying if isinstance(expr, Reduce)]
     if most == 4 and accumulators == 1 and any(far_reads(loop.values, loop.axes[-1]) for loop in loops):
         lanes = max(lanes, min(native * machine.traits.registers // 2, 1 << (extent // 4).bit_length() >> 1))
     while lanes > native and -extent % lanes > extent // 8:

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...ir.expr import free, substitute, walk
+from ...ir.expr import free, substitute
 from ...ir.index import Axis, Shape, Size, nonnegative, slope
-from ...ir.kernel import Buffer, Kernel, Read
-from ...ir.loops import Looping, is_no_loop
+from ...ir.kernel import Buffer, Kernel, Read, reads_outside_loops
+from ...ir.loops import Looping
 from ...ir.scalar import Lookup
 from ...passes.inline import contains
 from ...passes.legalize import legalized
@@ -44,7 +44,7 @@ class Descriptor:
 
 def outer_reads(exprs: Iterable[Any]) -> list[Read]:
     """The reads that wait for no loop. Those of constants come first, as they need not wait for the last kernel."""
-    found = (expr for expr in walk(exprs, is_no_loop) if isinstance(expr, Read))
+    found = reads_outside_loops(exprs)
     return sorted(
         (read for read in found if not contains([read], Looping)), key=lambda read: read.buffer.contents is None
     )
