@@ -1,9 +1,10 @@
-"""The declarations against DirectML's schema."""
+"""The declarations against DirectML's schema, and the documentation's worked examples."""
 
 import ctypes
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import directrix.directml as dml
@@ -11,9 +12,15 @@ from directrix.directml import abi
 from directrix.directml.descs import OPERATORS
 from directrix.directml.fields import fields_of
 
-PATH = Path(__file__).parents[3] / "shared" / "directml" / "operators.json"
-SCHEMA = json.loads(PATH.read_text()) if PATH.exists() else {"operators": []}
-pytestmark = pytest.mark.skipif(not PATH.exists(), reason="needs ../shared/directml")
+SHARED = Path(__file__).parents[3] / "shared" / "directml"
+pytestmark = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/directml")
+
+
+def shared(name, default):
+    return json.loads((SHARED / name).read_text()) if SHARED.exists() else default
+
+
+SCHEMA, EXPECTED = shared("operators.json", {"operators": []}), shared("examples/expected.json", {})
 
 
 def test_the_operators_and_enumerations_are_the_schemas():
@@ -50,3 +57,39 @@ def test_declaration(entry):
         assert (getattr(struct, field["name"]).offset, getattr(struct, field["name"]).size) == (offset, size)
         offset += size
     assert ctypes.sizeof(struct) == offset + -offset % 8
+
+
+def initial_values(resource):
+    values, dtype = resource["initialValues"], resource["initialValuesDataType"].lower()
+    if isinstance(values, list):
+        return np.array([float(value) if isinstance(value, str) else value for value in values], dtype)
+    if "value" in values:
+        return np.full(values["valueCount"], values["value"], dtype)
+    return (values["valueStart"] + values["valueDelta"] * np.arange(values["valueCount"])).astype(dtype)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_worked_example(name, device_name):
+    model, device = shared(f"examples/{name}", None), dml.Device(name=device_name)
+    arrays = {key: initial_values(resource) for key, resource in model["resources"].items()}
+    buffers, printed = {key: device.create_buffer(array) for key, array in arrays.items()}, {}
+    for command in model["commands"]:
+        if command["type"] == "print":
+            printed[command["resource"]] = buffers[command["resource"]].read(arrays[command["resource"]].dtype)
+            continue
+        entry = model["dispatchables"][command["dispatchable"]]
+        desc = dml.desc_from_json(entry["type"], entry["desc"])
+        bound = {
+            key: [buffers[each] for each in value] if isinstance(value, list) else buffers[value]
+            for key, value in command["bindings"].items()
+        }
+        sides = (
+            {point.name: bound[point.name] for point in side if point.name in bound} for side in dml.bind_points(desc)
+        )
+        device.compile_operator(desc).dispatch(*sides)
+    assert printed.keys() == EXPECTED[name].keys() - {"tolerance", "note"}
+    for key, found in printed.items():
+        defined = [(at, float(value)) for at, value in enumerate(EXPECTED[name][key]) if value is not None]
+        np.testing.assert_allclose(
+            found[[at for at, _ in defined]], [value for _, value in defined], 0, EXPECTED[name]["tolerance"]
+        )
